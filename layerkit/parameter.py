@@ -1,0 +1,87 @@
+"""An array that outlives a step: a weight, a moving average, a counter."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+Array = NDArray[Any]
+
+CACHE_LINE = 64
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Return zeros that start on a cache line, where vector loads are fastest."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+class Parameter:
+    """A named array, `value`, and the gradient of the loss with respect to it, `grad`.
+
+    The memory behind `value` never moves: assigning to `value` copies into it. So machine code
+    that holds its address always sees the current numbers.
+    """
+
+    def __init__(self, value: ArrayLike, name: str = "parameter", trainable: bool = True) -> None:
+        initial = np.asarray(value)
+        self.name = name
+        self.trainable = trainable
+        self.storage = aligned_zeros(initial.shape, initial.dtype)
+        self.storage[...] = initial
+        # While a step is traced, this is an array that records what is done to it.
+        self.stand_in: Array | None = None
+        self._grad: Array | None = None
+
+    @property
+    def value(self) -> Array:
+        return self.storage if self.stand_in is None else self.stand_in
+
+    @value.setter
+    def value(self, new: ArrayLike) -> None:
+        if new is not self.value:  # `value += step` has already written in place
+            self.assign(new)
+
+    @property
+    def grad(self) -> Array:
+        if self._grad is None:
+            self._grad = np.zeros_like(self.value)
+        return self._grad
+
+    @grad.setter
+    def grad(self, new: Array) -> None:
+        self._grad = new
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.storage.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.storage.dtype
+
+    def assign(self, new: ArrayLike) -> None:
+        """Overwrite the value with an array of the same shape."""
+        if np.shape(new) != self.shape:
+            raise ValueError(
+                f"'{self.name}' has shape {self.shape}, so it cannot take a value of shape "
+                f"{np.shape(new)}."
+            )
+        self.value[...] = new
+
+    def clear_grad(self) -> None:
+        """Release the gradient. It is zero when next read."""
+        self._grad = None
+
+    def numpy(self) -> Array:
+        """Return a copy of the value."""
+        return self.storage.copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.storage, self.name, self.trainable)
+
+    def __repr__(self) -> str:
+        return f"<Parameter '{self.name}' shape={self.shape} dtype={self.dtype}>"
