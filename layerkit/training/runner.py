@@ -1,11 +1,19 @@
 """Runs one step over many batches, on the engine that the user asked for."""
 
+import warnings
 from collections.abc import Sequence
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
+from layerkit.errors import CompileError, CompileWarning
 from layerkit.parameter import Array
 from layerkit.training import numpy_engine
 from layerkit.training.step import Step
+
+if TYPE_CHECKING:
+    from layerkit.training.native_engine import NativeEngine
+
+# Users' code is traced anew at each call, which takes longer than NumPy needs for this few rows.
+FEW_ROWS = 256
 
 EngineChoice = Literal["auto", "numpy", "native"]
 
@@ -21,9 +29,15 @@ class Runner:
         self.step = step
         self.choice = choice
         self.engine = "numpy"  # the one that last ran
+        self._native: NativeEngine | None = None
+        self._refused = False
+        self._warned: set[str] = set()
 
     def refresh(self) -> None:
         """Notice changed attributes. Call this whenever users' code has run since the last run."""
+        native = self._native
+        if native is None or not native.recorder.snapshot.still_holds():
+            self._native, self._refused = None, False
 
     def accumulate(
         self,
@@ -46,8 +60,52 @@ class Runner:
         Returns:
             For each result, its sums, with a leading axis of passes.
         """
+        if compiling_pays or self.choice == "native":
+            try:
+                if native := self._native or self._start_native():
+                    totals = native.accumulate(data, order, batch_size, start)
+                    self.engine = "native"
+                    return totals
+            except CompileError as error:
+                self._give_up(error)
+        self.engine = "numpy"
         return numpy_engine.accumulate(self.step, data, order, batch_size, start)
 
     def collect(self, data: Sequence[Array], batch_size: int) -> list[Array]:
         """Run the step on all rows in order, and join each of its results along the rows."""
+        try:
+            native = self._native or self._start_native()
+            if native and (
+                native.recorder.snapshot.complete
+                or self.choice == "native"
+                or len(data[0]) > FEW_ROWS
+            ):
+                outputs = native.collect(data, batch_size)
+                self.engine = "native"
+                return outputs
+        except CompileError as error:
+            self._give_up(error)
+        self.engine = "numpy"
         return numpy_engine.collect(self.step, data, batch_size)
+
+    def _start_native(self) -> "NativeEngine | None":
+        if self.choice == "numpy" or self._refused:
+            return None
+        # Imported here, so that a program that stays on NumPy never loads the compiler.
+        from layerkit.compiler.jit import why_unavailable
+        from layerkit.training.native_engine import NativeEngine
+
+        if reason := why_unavailable():
+            if self.choice == "native":
+                raise CompileError(f"The native engine is not available: {reason}.")
+            return None
+        self._native = NativeEngine(self.step)
+        return self._native
+
+    def _give_up(self, error: CompileError) -> None:
+        if self.choice == "native":
+            raise error
+        self._native, self._refused = None, True
+        if str(error) not in self._warned:
+            self._warned.add(str(error))
+            warnings.warn(f"{error} Using the slower NumPy engine.", CompileWarning, stacklevel=2)

@@ -1,0 +1,1 @@
+"""Stage 7: write the plan as LLVM IR."""

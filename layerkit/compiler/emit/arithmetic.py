@@ -1,0 +1,185 @@
+"""NumPy's element-wise operations as LLVM instructions, on one element or on a vector."""
+
+import struct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from layerkit.compiler.emit.builder import Function
+from layerkit.compiler.program import DType
+
+BOOL = np.dtype(bool)
+
+# Instructions for floats, signed integers, unsigned integers and booleans. "contract" lets a
+# product and a sum become one multiply-add. No other freedom is given: NaN and infinity hold.
+BINARY = {
+    "add": ("fadd contract", "add", "add", "or"),
+    "subtract": ("fsub contract", "sub", "sub", "xor"),
+    "multiply": ("fmul contract", "mul", "mul", "and"),
+    "divide": ("fdiv",),
+    "bitwise_and": ("", "and", "and", "and"),
+    "bitwise_or": ("", "or", "or", "or"),
+    "bitwise_xor": ("", "xor", "xor", "xor"),
+    "less": ("fcmp olt", "icmp slt", "icmp ult", "icmp ult"),
+    "less_equal": ("fcmp ole", "icmp sle", "icmp ule", "icmp ule"),
+    "greater": ("fcmp ogt", "icmp sgt", "icmp ugt", "icmp ugt"),
+    "greater_equal": ("fcmp oge", "icmp sge", "icmp uge", "icmp uge"),
+    "equal": ("fcmp oeq", "icmp eq", "icmp eq", "icmp eq"),
+    "not_equal": ("fcmp une", "icmp ne", "icmp ne", "icmp ne"),
+}
+FLOAT_INTRINSICS = {
+    **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "sin", "cos", "copysign")},
+    "absolute": "fabs",
+    "power": "pow",
+}
+
+
+def element_type(dtype: DType) -> str:
+    """The type in memory. In a register, a boolean is one bit."""
+    return {"f": "float", "d": "double"}.get(dtype.char) or f"i{8 * dtype.itemsize}"
+
+
+class Arithmetic:
+    """Writes instructions that work on `width` elements at once."""
+
+    def __init__(self, function: Function, width: int) -> None:
+        self.function = function
+        self.width = width
+
+    def of(self, element: str) -> str:
+        return element if self.width == 1 else f"<{self.width} x {element}>"
+
+    def type(self, dtype: DType) -> str:
+        return self.of("i1" if dtype.kind == "b" else element_type(dtype))
+
+    def literal(self, value: Any, dtype: DType) -> str:
+        if dtype.kind == "f":  # LLVM spells both sizes as the bits of a double
+            text = "0x" + struct.pack(">d", dtype.type(value)).hex()
+        else:
+            text = str(int(value))
+        return (
+            text
+            if self.width == 1
+            else f"splat ({Arithmetic(self.function, 1).type(dtype)} {text})"
+        )
+
+    def first_lanes(self, count: int) -> str:
+        """A mask that selects this many lanes."""
+        return "<" + ", ".join(f"i1 {int(lane < count)}" for lane in range(self.width)) + ">"
+
+    def shuffle(self, vector_type: str, a: str, b: str, lanes: Sequence[int]) -> str:
+        picks = ", ".join(f"i32 {lane}" for lane in lanes)
+        return self.function.value(
+            f"shufflevector {vector_type} {a}, {vector_type} {b}, <{len(lanes)} x i32> <{picks}>"
+        )
+
+    def exchange(self, vector_type: str, a: str, b: str, size: int) -> tuple[str, str]:
+        """Swap a's odd blocks of `size` lanes with b's even ones: one round of a transpose."""
+        low = [lane + self.width - size if lane & size else lane for lane in range(self.width)]
+        high = [lane + size for lane in low]
+        return self.shuffle(vector_type, a, b, low), self.shuffle(vector_type, a, b, high)
+
+    def spread(self, element: str, scalar: str) -> str:
+        if self.width == 1:
+            return scalar
+        vector = self.of(element)
+        first = self.function.value(f"insertelement {vector} poison, {element} {scalar}, i64 0")
+        return self.function.value(
+            f"shufflevector {vector} {first}, {vector} poison, {self.of('i32')} zeroinitializer"
+        )
+
+    def select(self, condition: str, a: str, b: str, dtype: DType) -> str:
+        kind = self.type(dtype)
+        return self.function.value(f"select {self.type(BOOL)} {condition}, {kind} {a}, {kind} {b}")
+
+    def apply(self, op: str, dtype: DType, *args: str) -> str:
+        """An operation whose arguments all have this dtype."""
+        value, kind = self.function.value, self.type(dtype)
+        if op in BINARY:
+            return value(f"{BINARY[op]['fiub'.index(dtype.kind)]} {kind} {', '.join(args)}")
+        if op in FLOAT_INTRINSICS and dtype.kind == "f":
+            typed = ", ".join(f"{kind} {arg}" for arg in args)
+            return value(f"call {kind} @llvm.{FLOAT_INTRINSICS[op]}({typed})")
+        zero = self.literal(0, dtype)
+        match op, dtype.kind:
+            case (("maximum" | "minimum"), _):
+                return self._extreme("less" if op == "maximum" else "greater", dtype, *args)
+            case "negative", "f":
+                return value(f"fneg {kind} {args[0]}")
+            case "negative", _:
+                return self.apply("subtract", dtype, zero, args[0])
+            case "absolute", "i":
+                return value(f"call {kind} @llvm.abs({kind} {args[0]}, i1 false)")
+            case (("absolute" | "floor" | "ceil" | "trunc"), _):
+                return args[0]
+            case "invert", _:
+                return self.apply("bitwise_xor", dtype, args[0], self.literal(-1, dtype))
+            case (("left_shift" | "right_shift"), _):
+                return self._shift(op, dtype, *args)
+        quotient, remainder = self._divide_down(dtype, *args)
+        return {"floor_divide": quotient, "remainder": remainder}[op]
+
+    def convert(self, a: str, old: DType, new: DType) -> str:
+        if new.kind == "b":
+            return self.apply("not_equal", old, a, self.literal(0, old))
+        source, target = self.type(old), self.type(new)
+        if source == target:
+            return a
+        grows = new.itemsize > old.itemsize or old.kind == "b"
+        if old.kind == "f" and new.kind == "f":
+            instruction = "fpext" if grows else "fptrunc"
+        elif new.kind == "f":
+            instruction = "sitofp" if old.kind == "i" else "uitofp"
+        elif old.kind == "f":
+            # Out of range, the result is some number, as in NumPy. `freeze` keeps it to that.
+            instruction = "fptosi" if new.kind == "i" else "fptoui"
+            converted = self.function.value(f"{instruction} {source} {a} to {target}")
+            return self.function.value(f"freeze {target} {converted}")
+        else:
+            instruction = ("sext" if old.kind == "i" else "zext") if grows else "trunc"
+        return self.function.value(f"{instruction} {source} {a} to {target}")
+
+    def _extreme(self, loses: str, dtype: DType, a: str, b: str) -> str:
+        result = self.select(self.apply(loses, dtype, a, b), b, a, dtype)  # keeps a NaN in a
+        if dtype.kind == "f":  # for a constant b, LLVM drops this step
+            return self.select(self.apply("not_equal", dtype, b, b), b, result, dtype)
+        return result
+
+    def _shift(self, op: str, dtype: DType, a: str, b: str) -> str:
+        """NumPy shifts every bit out when the count is too large. LLVM leaves that undefined."""
+        value, kind, most = self.function.value, self.type(dtype), 8 * dtype.itemsize - 1
+        fits = value(f"icmp ule {kind} {b}, {self.literal(most, dtype)}")
+        if op == "right_shift" and dtype.kind == "i":
+            return value(
+                f"ashr {kind} {a}, {self.select(fits, b, self.literal(most, dtype), dtype)}"
+            )
+        shifted = value(f"{'shl' if op == 'left_shift' else 'lshr'} {kind} {a}, {b}")
+        return self.select(fits, shifted, self.literal(0, dtype), dtype)
+
+    def _divide_down(self, dtype: DType, a: str, b: str) -> tuple[str, str]:
+        """Python's divmod. Like NumPy, it gives zeros for integers divided by zero."""
+        value, kind = self.function.value, self.type(dtype)
+        zero, one, minus_one = (self.literal(number, dtype) for number in (0, 1, -1))
+        by_zero = self.apply("equal", dtype, b, zero)
+        if dtype.kind == "f":
+            remainder = value(f"frem {kind} {a}, {b}")
+            multiple = self.apply("subtract", dtype, a, remainder)
+            quotient = self.apply("rint", dtype, self.apply("divide", dtype, multiple, b))
+            quotient = self.select(by_zero, self.apply("divide", dtype, a, b), quotient, dtype)
+        else:
+            # The processor traps on these two divisors, so multiply by them instead.
+            traps = by_zero
+            if dtype.kind == "i":
+                traps = self.apply("add", BOOL, traps, self.apply("equal", dtype, b, minus_one))
+            divisor, sign = self.select(traps, one, b, dtype), "s" if dtype.kind == "i" else "u"
+            remainder = value(f"{sign}rem {kind} {a}, {divisor}")
+            quotient = value(f"{sign}div {kind} {a}, {divisor}")
+            quotient = self.select(traps, self.apply("multiply", dtype, a, b), quotient, dtype)
+        signs = [self.apply("less", dtype, number, zero) for number in (remainder, b)]
+        inexact = self.apply("not_equal", dtype, remainder, zero)
+        rounded_up = self.apply("multiply", BOOL, inexact, self.apply("not_equal", BOOL, *signs))
+        return (
+            self.select(rounded_up, self.apply("subtract", dtype, quotient, one), quotient, dtype),
+            self.select(rounded_up, self.apply("add", dtype, remainder, b), remainder, dtype),
+        )

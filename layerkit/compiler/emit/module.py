@@ -1,0 +1,173 @@
+"""Writes the functions that tie the kernels together: phases, the batch loop and the entry points.
+
+`run(frame)` is the way in. A frame is an array of 64-bit words, named by `Slot`, followed by the
+address of each input.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+
+from layerkit.compiler.emit.builder import Function, Integer
+from layerkit.compiler.emit.expressions import Index, locate
+from layerkit.compiler.emit.loops import KernelWriter
+from layerkit.compiler.emit.team import team_functions
+from layerkit.compiler.emit.transpose import transpose_function
+from layerkit.compiler.indexing import identity
+from layerkit.compiler.kernels import Buffer
+from layerkit.compiler.phases import Phase
+from layerkit.compiler.plan import Plan
+
+
+class Slot(IntEnum):
+    ARENA = 0
+    TEAM = 1  # 0 to work alone
+    PASSES = 2
+    STEPS = 3  # in each pass
+    FIRST_ROW = 4
+    ROWS_PER_PASS = 5
+    THEN = 6  # if not 0, another program's `one_pass`, to call after each pass
+    THEN_FRAME = 7
+    PASS = 8  # these two say how far the run has got
+    ROW = 9
+    INPUTS = 10
+
+
+def write_module(plan: Plan) -> str:
+    return _ModuleWriter(plan).text()
+
+
+class _ModuleWriter:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.names: dict[str, str] = {}  # by the function's text, so that equal kernels are one
+
+    def text(self) -> str:
+        plan, target = self.plan, self.plan.target
+        entry_points = [
+            f"define void @one_pass(ptr %frame, i64 %pass) #0 {self._one_pass()}",
+            f"define void @run(ptr %frame) #0 {self._run()}",
+        ]
+        if plan.threaded:
+            function = Function()
+            with self._flushing_denormals(function):
+                function.do("call void @help(ptr %team, i64 %me)")
+            entry_points.append(f"define void @serve(ptr %team, i64 %me) #0 {function.text()}")
+            entry_points.append(team_functions(target))
+        for name in sorted(set(re.findall(r"@(transpose\w*\.\w+)", "".join(self.names)))):
+            self.names[transpose_function(name, plan.vectors.width)] = name
+        bits = 8 * target.vector_bytes
+        return "\n\n".join(
+            [
+                f'target triple = "{target.triple}"',
+                *(f"define internal void @{name}{text}" for text, name in self.names.items()),
+                *entry_points,
+                f'attributes #0 = {{ nounwind "min-legal-vector-width"="{bits}" }}',
+            ]
+        )
+
+    def _define(self, prefix: str, text: str) -> str:
+        return "@" + self.names.setdefault(text, f"{prefix}{len(self.names)}")
+
+    def _run(self) -> str:
+        function = Function()
+        with self._flushing_denormals(function):
+            for number in function.loop(0, _read(function, Slot.PASSES)):
+                function.do(f"call void @one_pass(ptr %frame, i64 {number})")
+                then = _read(function, Slot.THEN, "ptr")
+                with function.when(function.value(f"icmp ne ptr {then}, null")):
+                    frame = _read(function, Slot.THEN_FRAME, "ptr")
+                    function.do(f"call void {then}(ptr {frame}, i64 {number})")
+        return function.text()
+
+    def _one_pass(self) -> str:
+        function, plan = Function(), self.plan
+        function.do(f"store i64 %pass, ptr {function.offset('%frame', 'i64', Slot.PASS.value)}")
+        done = function.value(f"mul i64 %pass, {_read(function, Slot.ROWS_PER_PASS)}")
+        first_row = function.add(done, _read(function, Slot.FIRST_ROW))
+        self._phase(function, plan.before)
+        for step in function.loop(0, _read(function, Slot.STEPS)):
+            row = function.add(first_row, function.times(step, plan.rows))
+            function.do(f"store i64 {row}, ptr {function.offset('%frame', 'i64', Slot.ROW.value)}")
+            for phase in plan.phases:
+                self._phase(function, phase)
+        self._phase(function, plan.after)
+        return function.text()
+
+    def _phase(self, function: Function, phase: Phase) -> None:
+        if not phase.kernels:
+            return
+        name = self._define("phase", f"(ptr %frame, i64 %task, i64 %thread) #0 {self._task(phase)}")
+
+        def alone() -> None:
+            for task in function.loop(0, phase.tasks):
+                function.do(f"call void {name}(ptr %frame, i64 {task}, i64 0)")
+
+        if not phase.threaded:
+            return alone()
+        team = _read(function, Slot.TEAM, "ptr")
+        with function.when(function.value(f"icmp eq ptr {team}, null")):
+            alone()
+        with function.when(function.value(f"icmp ne ptr {team}, null")):
+            function.do(f"call void @share(ptr {team}, ptr {name}, ptr %frame, i64 {phase.tasks})")
+
+    def _task(self, phase: Phase) -> str:
+        function = Function()
+        for kernel in phase.kernels:
+            parameters = "".join(f", ptr noalias %b{n}" for n in range(len(kernel.buffers)))
+            body = KernelWriter(kernel, phase, self.plan.vectors).write()
+            name = self._define("kernel", f"(i64 %task{parameters}) #0 {body}")
+            pointers = (self._pointer(function, buffer.memory, phase) for buffer in kernel.buffers)
+            function.do(f"call void {name}(i64 %task{''.join(f', ptr {p}' for p in pointers)})")
+        return function.text()
+
+    def _pointer(self, function: Function, buffer: Buffer, phase: Phase) -> str:
+        if buffer.position is not None:
+            pointer = _read(function, Slot.INPUTS + buffer.position, "ptr")
+            for slot, size in (
+                (Slot.ROW, buffer.port.row_bytes),
+                (Slot.PASS, buffer.port.pass_bytes),
+            ):
+                if size:
+                    pointer = function.offset(
+                        pointer, "i8", function.times(_read(function, slot), size)
+                    )
+            return pointer
+        arena = self.plan.arena
+        offset: Integer = arena.offsets[buffer]
+        if buffer in arena.task_axis:
+            # The kernel counts from the start of the whole axis, so point that far before the chunk.
+            start = {arena.task_axis[buffer]: Index(function.times("%task", phase.chunk))}
+            where, panel = identity(len(buffer.shape)), self.plan.vectors.panel
+            skipped, _ = locate(function, buffer.layout, where, start, panel)
+            own = function.times("%thread", arena.task_bytes)
+            own = function.subtract(own, function.times(skipped, buffer.dtype.itemsize))
+            offset = function.add(
+                own, arena.offsets[buffer] + arena.shared_bytes + arena.task_bytes
+            )
+        return function.offset(_read(function, Slot.ARENA, "ptr"), "i8", offset)
+
+    @contextmanager
+    def _flushing_denormals(self, function: Function) -> Iterator[None]:
+        """Treat the tiniest floats as 0. Decaying averages reach them, and they are very slow."""
+        if self.plan.target.is_x86:
+            old, new = function.scratch(4), function.scratch(4)
+            function.do(f"call void @llvm.x86.sse.stmxcsr(ptr {old})")
+            mode = function.fresh(f"or i32 {function.fresh(f'load i32, ptr {old}')}, {0x8040}")
+            function.do(f"store i32 {mode}, ptr {new}")
+            function.do(f"call void @llvm.x86.sse.ldmxcsr(ptr {new})")
+            yield
+            function.do(f"call void @llvm.x86.sse.ldmxcsr(ptr {old})")
+        elif self.plan.target.is_arm:
+            old = function.fresh("call i64 @llvm.aarch64.get.fpcr()")
+            mode = function.fresh(f"or i64 {old}, {1 << 24}")
+            function.do(f"call void @llvm.aarch64.set.fpcr(i64 {mode})")
+            yield
+            function.do(f"call void @llvm.aarch64.set.fpcr(i64 {old})")
+        else:
+            yield
+
+
+def _read(function: Function, slot: int, type_name: str = "i64") -> str:
+    return function.value(f"load {type_name}, ptr {function.offset('%frame', 'i64', int(slot))}")

@@ -1,0 +1,140 @@
+"""Stage 5: cut the step into phases, and phases into tasks that need no word from each other.
+
+A task runs a chain of kernels on one stretch of an axis, such as 256 rows of the batch. Its values
+stay in cache from one kernel to the next, and threads can take tasks in any order. Nothing here
+depends on the number of threads, so neither do the results.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from layerkit.compiler.kernels import Access, Kernel
+from layerkit.compiler.simplify import BLOCK, LONG_SUM
+from layerkit.compiler.target import Vectors
+
+HANDOVER_CYCLES = 2500  # to start a phase on another core, and to learn that it has ended
+BYTES_PER_CYCLE = 16  # from one core's cache to another's
+CACHE_BYTES = 512 * 1024  # what one operand may take of a core's own cache
+MOST_TASKS = 8  # for an axis that is not long enough to be cut into blocks
+
+
+@dataclass(eq=False)
+class Phase:
+    """Kernels that run in turn. With a `chunk`, each task covers that much of their split axes."""
+
+    kernels: list[Kernel]
+    split: dict[Kernel, int] = field(default_factory=dict)
+    extent: int = 1
+    chunk: int = 1
+    threaded: bool = False
+
+    @property
+    def tasks(self) -> int:
+        return -(-self.extent // self.chunk)
+
+
+def plan_phases(kernels: list[Kernel], vectors: Vectors) -> list[Phase]:
+    return _Planner(kernels, vectors).plan()
+
+
+def _conflicts(first: Kernel, second: Kernel) -> Iterator[tuple[Access, Access]]:
+    """Pairs of accesses to the same memory, of which at least one writes."""
+    for ones, others in (
+        (first.writes, second.reads + second.writes),
+        (first.reads, second.writes),
+    ):
+        yield from ((a, b) for a in ones for b in others if a.buffer.memory is b.buffer.memory)
+
+
+def _splittable(kernel: Kernel) -> list[int]:
+    if kernel.block:
+        return [kernel.rank]
+    return [a for a in range(kernel.rank) if all(access.copies(a) for access in kernel.writes)]
+
+
+class _Planner:
+    def __init__(self, kernels: list[Kernel], vectors: Vectors) -> None:
+        self.vectors = vectors
+        self.written = {access.buffer.memory for kernel in kernels for access in kernel.writes}
+        # The kernels still to be placed, each with the earlier ones that it must follow.
+        self.waiting = {
+            kernel: [earlier for earlier in kernels[:position] if any(_conflicts(earlier, kernel))]
+            for position, kernel in enumerate(kernels)
+        }
+
+    def plan(self) -> list[Phase]:
+        phases: list[Phase] = []
+        while self.waiting:
+            ready = [
+                k for k, needs in self.waiting.items() if self.waiting.keys().isdisjoint(needs)
+            ]
+            light = [k for k in ready if k.tiling.cycles < HANDOVER_CYCLES / 2 and not k.block]
+            phase = Phase(light) if light else self._best_phase(ready[0])
+            for kernel in phase.kernels:
+                del self.waiting[kernel]
+            if phases and not phase.split and not phases[-1].split:
+                phases[-1].kernels += phase.kernels
+            else:
+                phases.append(phase)
+        return phases
+
+    def _best_phase(self, first: Kernel) -> Phase:
+        options = [self._grow(first, axis, chunk) for axis, chunk in self._cuts(first)]
+        best = max(options, key=self._gain, default=None)
+        if best is None:
+            return Phase([first])
+        best.threaded = self._gain(best) > 0
+        return best if best.threaded or best.extent >= LONG_SUM else Phase([first])
+
+    def _cuts(self, kernel: Kernel) -> Iterator[tuple[int, int]]:
+        panel = self.vectors.panel
+        for axis in _splittable(kernel):
+            extent = kernel.extents[axis]
+            chunks = {panel * -(-extent // (panel * tasks)) for tasks in (2, MOST_TASKS)}
+            chunks.add(2 * -(-extent // 4))
+            for chunk in sorted(chunks if extent < LONG_SUM else {BLOCK}):
+                if chunk < extent and self._allows(kernel, axis, chunk):
+                    yield axis, chunk
+
+    def _allows(self, kernel: Kernel, axis: int, chunk: int) -> bool:
+        if kernel.block:
+            return chunk == kernel.block
+        return chunk % self.vectors.panel == 0 or axis not in kernel.tiling[:2]
+
+    def _grow(self, first: Kernel, axis: int, chunk: int) -> Phase:
+        phase = Phase([first], {first: axis}, first.extents[axis], chunk)
+        for kernel, needs in self.waiting.items():
+            needs = [earlier for earlier in needs if earlier in self.waiting]
+            if kernel is first or any(earlier not in phase.split for earlier in needs):
+                continue
+            for axis in _splittable(kernel):
+                fits = kernel.extents[axis] == phase.extent and self._allows(kernel, axis, chunk)
+                if fits and all(
+                    a.buffer is b.buffer and a.copies(phase.split[earlier]) & b.copies(axis)
+                    for earlier in needs
+                    for a, b in _conflicts(earlier, kernel)
+                ):
+                    phase.kernels.append(kernel)
+                    phase.split[kernel] = axis
+                    break
+        return phase
+
+    def _gain(self, phase: Phase) -> float:
+        """The cycles that a second core would save, less what it takes to get the data there."""
+        busiest = min(-(-phase.tasks // 2) * phase.chunk / phase.extent, 1)
+        saved = (1 - busiest) * sum(kernel.tiling.cycles for kernel in phase.kernels)
+        made_here = {access.buffer for kernel in phase.kernels for access in kernel.writes}
+        moved = {}
+        for kernel, axis in phase.split.items():
+            for access in kernel.reads:
+                size = access.buffer.bytes
+                changes = access.buffer.memory in self.written
+                if access.lookup or access.buffer in made_here:
+                    continue
+                if axis in access.axes:
+                    moved[access.buffer] = changes * size / 4  # it may be in place already
+                else:
+                    moved[access.buffer] = (
+                        size * phase.tasks / 2 if size > CACHE_BYTES else changes * size
+                    )
+        return saved - sum(moved.values()) / BYTES_PER_CYCLE - HANDOVER_CYCLES

@@ -1,0 +1,71 @@
+"""Runs stages 2 to 6, and holds their result."""
+
+from dataclasses import dataclass
+
+from layerkit.compiler.batches import Loop
+from layerkit.compiler.fuse import fuse
+from layerkit.compiler.kernels import Buffer
+from layerkit.compiler.layout import lay_out
+from layerkit.compiler.memory import Arena, plan_memory
+from layerkit.compiler.phases import Phase, plan_phases
+from layerkit.compiler.program import Program
+from layerkit.compiler.simplify import simplify
+from layerkit.compiler.target import Target, Vectors
+
+
+@dataclass(frozen=True)
+class Plan:
+    before: Phase
+    phases: list[Phase]
+    after: Phase
+    arena: Arena
+    rows: int  # that one step covers
+    target: Target
+    vectors: Vectors
+
+    @property
+    def threaded(self) -> bool:
+        return any(phase.threaded for phase in self.phases)
+
+    @property
+    def cycles(self) -> float:
+        """An estimate for one step on one core."""
+        return sum(kernel.tiling.cycles for phase in self.phases for kernel in phase.kernels)
+
+    def __str__(self) -> str:
+        names: dict[Buffer, str] = {}
+        lines = []
+        for phase in (self.before, *self.phases, self.after):
+            title = {self.before: "before the loop", self.after: "after the loop"}.get(
+                phase, "in the step"
+            )
+            if phase.split:
+                title += f", {phase.tasks} tasks of {phase.chunk}{', on threads' * phase.threaded}"
+            lines += [f"{title}:"] * bool(phase.kernels)
+            lines += [f"  {line}" for kernel in phase.kernels for line in kernel.describe(names)]
+        return "\n".join(lines)
+
+
+def make_plan(loop: Loop, target: Target) -> Plan:
+    program, ports, rows, many_steps = loop
+    squeezed_ports = [
+        port._replace(
+            strides=tuple(s for s, n in zip(port.strides, node.shape, strict=True) if n > 1)
+        )
+        if port.strides
+        else port
+        for port, node in zip(ports, program.inputs, strict=True)
+    ]
+    program = simplify(program)
+    vectors = Vectors(target.vector_bytes // _main_itemsize(program), target.registers)
+    before, step, after = lay_out(fuse(program, squeezed_ports), vectors, many_steps)
+    phases = plan_phases(step, vectors)
+    arena = plan_memory(phases, before + after, vectors)
+    return Plan(Phase(before), phases, Phase(after), arena, rows, target, vectors)
+
+
+def _main_itemsize(program: Program) -> int:
+    """8 if most of the arithmetic is in float64, and otherwise 4."""
+    work = [node for node in program.nodes() if node.is_elementwise and node.dtype.kind == "f"]
+    lead = sum(node.size * (1 if node.dtype.itemsize == 8 else -1) for node in work)
+    return 8 if lead > 0 else 4

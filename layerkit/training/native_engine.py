@@ -1,0 +1,246 @@
+"""The fast engine: run a step's batches inside machine code made from the step itself."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from layerkit.compiler.batches import Loop, collecting, summing
+from layerkit.compiler.indexing import Shape
+from layerkit.compiler.program import Program, supports
+from layerkit.compiler.rows import batch_axes
+from layerkit.compiler.runtime import Executable, Frame, executable_for
+from layerkit.parameter import Array, aligned_zeros
+from layerkit.training.step import LAYER_LOCK, Step
+from layerkit.training.tracing import Recorder
+
+# Where rows do not affect each other, these batch sizes serve every row count.
+BLOCK_SIZES = (1024, 64, 8, 1)
+PROBE_ROWS = 251  # a batch size that is unlikely to equal any other length in a model
+LARGEST_BLOCK_VALUES = 2**22  # input numbers in a block
+
+CHUNK_BYTES = 2**21  # of data that has to be rearranged before machine code can read it
+CALL_CYCLES = 2e8  # Ctrl-C is noticed between calls
+SMALL_BYTES = 2**14  # copying this little takes less time than finding its address
+MOST_KEPT = 32
+
+Wrapper = Callable[[Program, Sequence[Shape], bool], Loop]
+
+
+class _Code(NamedTuple):
+    executable: Executable
+    step: Program
+    idle_frames: list[Frame]
+
+
+class _Shortcut(NamedTuple):
+    """Frames that are already aimed at arrays of their own, for small inputs of one shape."""
+
+    inputs: list[Array]
+    outputs: list[Array]
+    flag: Array
+    frame: Frame
+
+
+class NativeEngine:
+    """Valid for as long as `recorder.snapshot` holds. It raises `CompileError` before it runs."""
+
+    def __init__(self, step: Step) -> None:
+        with LAYER_LOCK:
+            self.recorder = Recorder(step)
+        self.state = [parameter.storage for parameter in self.recorder.parameters]
+        self.codes: dict[Hashable, _Code] = {}
+        self.rows_are_independent: dict[Hashable, bool] = {}
+        self.shortcuts: dict[Hashable, _Shortcut] = {}
+
+    def accumulate(
+        self, data: Sequence[Array], order: Array, batch_size: int, start: Sequence[Array] | None
+    ) -> list[Array]:
+        """See `Runner.accumulate`."""
+        order = np.ascontiguousarray(order, np.int64)
+        (passes, rows), available = order.shape, min(map(len, data))
+        if not order.size or order.view(np.uint64).max() >= available:
+            raise IndexError(f"The order must hold row numbers from 0 to {available - 1}.")
+        # This may not depend on how much of the work this call has, or the rounding would.
+        many_steps = available >= 2 * batch_size
+        in_place = all(map(_is_readable, data))
+        like = data if in_place else [_rearranged(array[:1]) for array in data]
+        steps, rest = divmod(rows, batch_size)
+        full = self._code(summing, like, batch_size, many_steps) if steps else None
+        short = self._code(summing, like, rest, False) if rest else None
+        results = [code.step.results for code in (full, short) if code]
+        if len({tuple(node.shape for node in each) for each in results}) > 1:
+            raise ValueError("A step's sums must have the same shape for every batch size.")
+        totals = [np.zeros((passes, *node.shape)) for node in results[0]]
+        for total, carried in zip(totals, start or (), strict=False):
+            total[0] = carried
+
+        def run(arrays: Sequence[Array], order: Array, totals: Sequence[Array]) -> None:
+            flag = np.zeros((), bool)
+            addresses = [array.ctypes.data for array in (*arrays, *totals, flag, order)]
+            passes, rows = order.shape
+            steps, rest = divmod(rows, batch_size)
+            parts = [(full, steps, 0), (short, min(rest, 1), rows - rest)]
+            used = [(code, count, first) for code, count, first in parts if code and count]
+            self._run(used, self._aim(used, addresses, passes, rows), flag)
+
+        if in_place:
+            run(data, order, totals)
+            return totals
+        chunk = batch_size * max(CHUNK_BYTES // (batch_size * sum(a.nbytes for a in like)), 1)
+        for number in range(passes):
+            for first in range(0, rows, chunk):
+                chosen = order[number, first : first + chunk]
+                arrays = [_rearranged(array[chosen]) for array in data]
+                run(arrays, np.arange(len(chosen))[None], [total[number:] for total in totals])
+        return totals
+
+    def collect(self, data: Sequence[Array], batch_size: int) -> list[Array]:
+        """See `Runner.collect`."""
+        key = (batch_size, *[(array.shape, array.dtype) for array in data])
+        # Taking it out of the dictionary keeps other threads from using it meanwhile.
+        shortcut = self.shortcuts.pop(key, None)
+        if shortcut is None:
+            if sum(array.nbytes for array in data) > SMALL_BYTES:
+                return self._collect_large(data, batch_size)
+            shortcut = self._shortcut(data, batch_size)
+        inputs, outputs, flag, frame = shortcut
+        for own, array in zip(inputs, data):  # noqa: B905  (the key holds their number)
+            own[...] = array
+        frame.run()
+        if flag:
+            raise _out_of_range()
+        results = [output.copy() for output in outputs]
+        self.shortcuts[key] = shortcut
+        return results
+
+    def _shortcut(self, data: Sequence[Array], batch_size: int) -> _Shortcut:
+        inputs = [_rearranged(array) for array in data]
+        parts, outputs = self._plan_rows(inputs, len(data[0]), batch_size)
+        flag = np.zeros((), bool)
+        frames = self._aim(parts, [array.ctypes.data for array in (*inputs, *outputs, flag)])
+        if len(self.shortcuts) >= MOST_KEPT:
+            self.shortcuts.clear()
+        return _Shortcut(inputs, outputs, flag, frames[0])
+
+    def _collect_large(self, data: Sequence[Array], batch_size: int) -> list[Array]:
+        in_place = all(map(_is_readable, data))
+        like = data if in_place else [_rearranged(array[:1]) for array in data]
+        parts, outputs = self._plan_rows(like, len(data[0]), batch_size)
+        flag = np.zeros((), bool)
+        for code, steps, first_row in parts:
+            size = code.step.inputs[-1].shape[0]
+            most = CALL_CYCLES // code.executable.cycles
+            if not in_place:
+                most = min(most, CHUNK_BYTES // (size * sum(array.nbytes for array in like)))
+            chunk, end = size * max(int(most), 1), first_row + steps * size
+            for first in range(first_row, end, chunk):
+                rows = slice(first, min(first + chunk, end))
+                arrays = [array[rows] if in_place else _rearranged(array[rows]) for array in data]
+                arrays += [*(output[rows] for output in outputs), flag]
+                used = [(code, len(arrays[0]) // size, 0)]
+                self._run(used, self._aim(used, [array.ctypes.data for array in arrays]), flag)
+        return outputs
+
+    def _plan_rows(
+        self, like: Sequence[Array], rows: int, batch_size: int
+    ) -> tuple[list[tuple[_Code, int, int]], list[Array]]:
+        """The code, number of steps and first row for each part of the rows, and empty outputs."""
+        width = sum(array[0].size for array in like)
+        block = next(
+            n for n in BLOCK_SIZES if n == 1 or n <= min(rows, LARGEST_BLOCK_VALUES // width)
+        )
+        if rows > 1 and self._is_row_by_row(like, max(block, 2)):
+            code = self._code(collecting, like, block, block >= 64)
+            # The last block overlaps the one before it, and writes the same numbers again.
+            parts = [(code, rows // block, 0), (code, min(rows % block, 1), rows - block)]
+        else:
+            sizes = [
+                (batch_size, rows // batch_size, 0),
+                (rows % batch_size, 1, rows - rows % batch_size),
+            ]
+            parts = [
+                (self._code(collecting, like, n, False), k, at) for n, k, at in sizes if n and k
+            ]
+        shapes = [[node.shape[1:] for node in code.step.results] for code, _, _ in parts]
+        for code, _, _ in parts:
+            size = code.step.inputs[-1].shape[:1]
+            if [node.shape for node in code.step.results] != [size + shape for shape in shapes[0]]:
+                raise ValueError("The model must give one row of output for each row of input.")
+        results = parts[0][0].step.results
+        outputs = [np.empty((rows, *node.shape[1:]), node.dtype) for node in results]
+        return [part for part in parts if part[1]], outputs
+
+    def _is_row_by_row(self, like: Sequence[Array], rows: int) -> bool:
+        key = (rows, *((array.shape[1:], array.dtype) for array in like))
+        if key not in self.rows_are_independent:
+            programs = self.program(like, rows), self.program(like, PROBE_ROWS)
+            self.rows_are_independent[key] = batch_axes(*programs) is not None
+        return self.rows_are_independent[key]
+
+    def program(self, like: Sequence[Array], rows: int) -> Program:
+        with LAYER_LOCK:
+            return self.recorder.program(
+                [((rows, *array.shape[1:]), array.dtype) for array in like]
+            )
+
+    def _code(self, wrap: Wrapper, like: Sequence[Array], rows: int, many_steps: bool) -> _Code:
+        key = (wrap, rows, many_steps, *[(a.shape[1:], a.strides, a.dtype) for a in like])
+        if (code := self.codes.get(key)) is None:
+            with LAYER_LOCK:
+                step = self.program(like, rows)
+                strides = [tuple(s // array.itemsize for s in array.strides) for array in like]
+                code = _Code(executable_for(wrap(step, strides, many_steps)), step, [])
+                if len(self.codes) >= MOST_KEPT:
+                    self.codes.clear()
+                self.codes[key] = code
+        return code
+
+    def _aim(
+        self,
+        parts: Sequence[tuple[_Code, int, int]],
+        addresses: Sequence[int],
+        passes: int = 1,
+        rows: int = 0,
+    ) -> list[Frame]:
+        frames: list[Frame] = []
+        for code, steps, first_row in reversed(parts):
+            try:
+                frame = code.idle_frames.pop()
+            except IndexError:
+                frame = Frame(code.executable, self.state)
+            frame.aim(addresses, steps, first_row, passes, rows, frames[0] if frames else None)
+            frames.insert(0, frame)
+        return frames
+
+    @staticmethod
+    def _run(parts: Sequence[tuple[_Code, int, int]], frames: list[Frame], flag: Array) -> None:
+        frames[0].run()
+        for (code, _, _), frame in zip(parts, frames, strict=True):
+            code.idle_frames.append(frame)
+        if flag:
+            raise _out_of_range()
+
+
+def _out_of_range() -> IndexError:
+    return IndexError("A layer used an index that is out of range. engine='numpy' shows which.")
+
+
+def _is_readable(array: Array) -> bool:
+    """Whether machine code can read it where it is: each row in one piece, in a dtype it knows."""
+    return (
+        supports(array.dtype)
+        and array.flags.aligned
+        and array[:1].flags.c_contiguous
+        and array.strides[0] > 0
+    )
+
+
+def _rearranged(array: Array) -> Array:
+    """A copy that machine code can read. Widening float16 loses nothing."""
+    dtype = array.dtype.newbyteorder("=")
+    if not supports(dtype):
+        dtype = np.dtype(np.float32 if dtype == np.float16 else np.float64)
+    copy = aligned_zeros(array.shape, dtype)
+    copy[...] = array
+    return copy

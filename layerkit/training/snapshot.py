@@ -1,0 +1,103 @@
+"""A record of everything that some objects hold, to tell later whether any of it has changed."""
+
+from collections.abc import Iterable
+from enum import Enum
+from functools import partial
+from types import FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from layerkit.parameter import Array, Parameter
+
+MOST_ITEMS = 20_000
+UNCHANGING = (int, float, complex, str, bytes, range, slice, type(None), np.generic, np.dtype, Enum)
+
+
+def _is_ours(thing: object) -> bool:
+    return (getattr(thing, "__module__", None) or "").partition(".")[0] == "layerkit"
+
+
+class Snapshot:
+    """Attributes:
+    complete: Whether it covers all that the objects' code can read. Users' code can also read
+        globals, files or the clock, so it never does for that.
+    """
+
+    def __init__(self, parts: Iterable[object]) -> None:
+        self.complete = True
+        self._live: list[Any] = []  # attribute dictionaries and containers
+        self._copies: list[Any] = []
+        self._owners: list[object] = []
+        self._arrays: list[tuple[Array, bytes, object]] = []
+        parts = list(parts)
+        self._seen = {id(part) for part in parts}
+        for part in parts:
+            pending = list(self._record(part, part))
+            while pending and len(self._seen) < MOST_ITEMS:
+                item = pending.pop()
+                if not isinstance(item, UNCHANGING) and id(item) not in self._seen:
+                    self._seen.add(id(item))
+                    pending += self._record(item, part)
+            self.complete &= not pending
+        del self._seen
+
+    def _record(self, item: Any, owner: object) -> Iterable[object]:
+        """Note what the item holds now, and return those things."""
+        if isinstance(item, np.ndarray):
+            self.complete &= item.size < MOST_ITEMS
+            if item.size < MOST_ITEMS:
+                self._arrays.append((item, item.tobytes(), owner))
+            return ()
+        if isinstance(item, tuple | frozenset):
+            return item
+        if isinstance(item, FunctionType | ModuleType | MethodType | partial):
+            self.complete &= isinstance(item, FunctionType) and _is_ours(item)
+            return ()
+        if isinstance(item, list | set | dict):
+            self._watch(item, item.copy(), owner)
+            return list(item.values() if isinstance(item, dict) else item)
+        self.complete &= _is_ours(item if isinstance(item, type) else type(item))
+        if hasattr(item, "__dict__"):
+            self._watch(vars(item), dict(vars(item)), owner)
+            if not isinstance(item, type | Parameter):  # a parameter's numbers are read at run time
+                return [*vars(item).values(), type(item)]
+        return ()
+
+    def _watch(self, live: object, copy: object, owner: object) -> None:
+        self._live.append(live)
+        self._copies.append(copy)
+        self._owners.append(owner)
+
+    def still_holds(self) -> bool:
+        """Whether nothing has changed for certain. This takes about a microsecond."""
+        try:
+            if not self.complete or self._live != self._copies:
+                return False
+        except ValueError:  # an array has taken the place of something else
+            return False
+        return not self._arrays or all(a.tobytes() == old for a, old, _ in self._arrays)
+
+    def restore(self) -> list[object]:
+        """Undo every change, and return the parts that had one."""
+        changed = []
+        for live, copy, owner in zip(self._live, self._copies, self._owners, strict=True):
+            if _identities(live) != _identities(copy):
+                changed.append(owner)
+                if isinstance(live, list):
+                    live[:] = copy
+                elif not isinstance(live, MappingProxyType):
+                    live.clear()
+                    live.update(copy)
+        for array, old, owner in self._arrays:
+            if array.tobytes() != old:
+                changed.append(owner)
+                array[...] = np.frombuffer(old, array.dtype).reshape(array.shape)
+        return changed
+
+
+def _identities(container: Any) -> object:
+    if isinstance(container, dict | MappingProxyType):
+        # Python adds a few names of its own to classes, as it needs them.
+        return {key: id(value) for key, value in container.items() if not str(key).startswith("__")}
+    return container if isinstance(container, set) else list(map(id, container))

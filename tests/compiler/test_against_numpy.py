@@ -1,0 +1,38 @@
+"""Random programs must leave the same numbers as NumPy does, and touch no other memory."""
+
+import numpy as np
+import pytest
+from hypothesis import given, reject
+from hypothesis import strategies as st
+
+from layerkit.compiler.program import UnsupportedError
+
+from .guarded import run_natively
+from .random_programs import RandomProgram
+
+
+def compare(seed, moves, many_steps):
+    with np.errstate(all="ignore"):
+        program = RandomProgram(seed, moves)
+        inputs = [array.copy() for array in program.inputs]
+        expected = inputs + program(*inputs)
+    actual = run_natively(program, program.inputs, many_steps)
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        if ours.dtype.kind == "f":
+            # Wide enough for a variance of 100,000 numbers that are summed in another order.
+            tolerance = 1000 * np.finfo(ours.dtype).eps
+            np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance / 100)
+        else:
+            np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("share", range(3))
+@given(seed=st.integers(0, 2**32), moves=st.integers(1, 12), many_steps=st.booleans())
+def test_random_programs_match_numpy(share, seed, moves, many_steps):
+    try:
+        compare(3 * seed + share, moves, many_steps)
+    except UnsupportedError as error:
+        if "may share memory" not in str(error):
+            raise
+        reject()
