@@ -1,12 +1,13 @@
 """An array that outlives a step: a weight, a moving average, a counter."""
 
 import math
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Array = NDArray[Any]
+T = TypeVar("T")
 
 CACHE_LINE = 64
 
@@ -85,3 +86,21 @@ class Parameter:
 
     def __repr__(self) -> str:
         return f"<Parameter '{self.name}' shape={self.shape} dtype={self.dtype}>"
+
+
+def members(owner: object, kind: type[T]) -> list[T]:
+    """Return the objects of one kind in an object's attributes, and in its lists and dicts."""
+    found: list[T] = []
+    _gather(vars(owner).values(), kind, found)
+    return found
+
+
+_CONTAINERS = frozenset({list, tuple, dict})
+
+
+def _gather(values: Any, kind: type[T], found: list[T]) -> None:
+    for value in values:
+        if isinstance(value, kind):
+            found.append(value)
+        elif type(value) in _CONTAINERS and value:
+            _gather(value.values() if type(value) is dict else value, kind, found)

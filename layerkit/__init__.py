@@ -1,0 +1,49 @@
+"""Keras-style neural networks for CPUs, in readable NumPy that compiles to machine code."""
+
+import importlib.util
+from types import ModuleType
+
+from layerkit import (
+    callbacks,
+    initializers,
+    layers,
+    losses,
+    metrics,
+    models,
+    optimizers,
+    regularizers,
+    utils,
+)
+from layerkit.einsum import einsum
+from layerkit.errors import DivergenceError
+from layerkit.layers import Input, Layer
+from layerkit.models import Model, Sequential
+from layerkit.parameter import Parameter
+
+__all__ = [
+    "DivergenceError",
+    "Input",
+    "Layer",
+    "Model",
+    "Parameter",
+    "Sequential",
+    "callbacks",
+    "einsum",
+    "initializers",
+    "layers",
+    "losses",
+    "metrics",
+    "models",
+    "optimizers",
+    "regularizers",
+    "utils",
+]
+
+# These are imported on first use, because some of them need heavy or optional packages.
+_ON_DEMAND = "datasets", "estimators", "tables", "testing"
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in _ON_DEMAND and importlib.util.find_spec(f"{__name__}.{name}"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

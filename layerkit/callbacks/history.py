@@ -1,0 +1,38 @@
+"""What `fit` returns."""
+
+import importlib
+import os
+from collections.abc import Mapping
+from typing import Any
+
+
+class History:
+    """The logs of a training run.
+
+    Attributes:
+        history: For each logged name, its value after each epoch.
+        epoch: The epochs that ran, counted from 0.
+        logged_at: For each logged name, the epochs that its values belong to.
+    """
+
+    def __init__(self, params: dict[str, Any] | None = None) -> None:
+        self.params = params or {}
+        self.history: dict[str, list[Any]] = {}
+        self.epoch: list[int] = []
+        self.logged_at: dict[str, list[int]] = {}
+
+    def record(self, first: int, block: Mapping[str, list[Any]], final: Mapping[str, Any]) -> None:
+        """Add a block of epochs. `final` holds the whole logs of its last one."""
+        epochs = list(range(first, first + len(block["loss"])))
+        for name, value in final.items():
+            values = [*block.get(name, [None])[:-1], value]
+            self.history.setdefault(name, []).extend(values)
+            self.logged_at.setdefault(name, []).extend(epochs[-len(values) :])
+        self.epoch += epochs
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """Draw each logged quantity against the epochs, and return the Matplotlib figure.
+
+        With a path, the figure is saved there. Without one, `plt.show()` or a notebook shows it.
+        """
+        return importlib.import_module("layerkit.plots").plot_history(self, path)

@@ -1,0 +1,94 @@
+"""Checks of users' arrays. Each reads bounded chunks, and locates a fault only once it sees one."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from layerkit.parameter import Array
+
+CHUNK_ELEMENTS = 2**18
+_SQUARE_OF_LARGEST_FLOAT32 = float(np.finfo(np.float32).max) ** 2
+
+
+def as_numbers(data: Any, what: str) -> Array:
+    """Return data as a numeric array with at least one row, without a copy if it is one."""
+    if hasattr(data, "toarray"):
+        raise TypeError(f"{what} is a sparse matrix. Convert it with .toarray().")
+    if hasattr(data, "mask") and np.ma.is_masked(data):
+        raise ValueError(f"{what} has masked values. Fill them in or drop their rows.")
+    try:
+        array = np.asarray(data)
+        if array.dtype == object:
+            array = array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{what} must be a rectangular array of numbers: {error}") from error
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{what} must hold real numbers, but its dtype is {array.dtype}.")
+    if array.ndim == 0:
+        raise ValueError(f"{what} must have a row for each example, but it is a single number.")
+    if len(array) == 0:
+        raise ValueError(f"{what} has no rows.")
+    return array
+
+
+def chunks(array: Array) -> Iterator[tuple[int, Array]]:
+    """Yield runs of rows, each with the number of its first row."""
+    rows = max(1, CHUNK_ELEMENTS // max(1, math.prod(array.shape[1:])))
+    for first in range(0, len(array), rows):
+        yield first, array[first : first + rows]
+
+
+def is_finite(array: Array) -> bool:
+    """Whether the array holds neither NaN nor infinity."""
+    return math.isfinite(np.vdot(array, array)) or bool(np.isfinite(array).all())
+
+
+def check_finite(array: Array, what: str, dtype: str) -> None:
+    """Refuse NaN, infinity, and numbers that would become infinite as `dtype`."""
+    if array.dtype.kind != "f" or (array.size <= CHUNK_ELEMENTS and _is_moderate(array)):
+        return
+    for first, chunk in chunks(array):
+        if not _is_moderate(chunk):
+            fits = np.abs(chunk) <= np.finfo(dtype).max
+            rule = f"NaN, infinity and numbers too large for {dtype} cannot be used"
+            _refuse(~fits, chunk, first, what, rule)
+
+
+def check_range(array: Array, what: str, low: float, high: float, rule: str) -> None:
+    """Refuse values outside [low, high]."""
+    for first, chunk in chunks(array):
+        if chunk.min() < low or chunk.max() > high:
+            _refuse((chunk < low) | (chunk > high), chunk, first, what, rule)
+
+
+def check_indices(array: Array, what: str, count: int, noun: str, first_row: int = 0) -> None:
+    """Refuse values that are not whole numbers from 0 to count - 1."""
+    for first, chunk in chunks(array):
+        wrong = (chunk < 0) | (chunk >= count)
+        if chunk.dtype.kind == "f":
+            wrong |= chunk != np.floor(chunk)
+        rule = f"{noun} must be whole numbers from 0 to {count - 1}"
+        _refuse(wrong, chunk, first_row + first, what, rule)
+
+
+def _is_moderate(array: Array) -> bool:
+    # One BLAS pass: NaN, infinity and huge numbers all spoil the sum of squares.
+    return float(np.vdot(array, array)) < _SQUARE_OF_LARGEST_FLOAT32
+
+
+def _refuse(wrong: Array, chunk: Array, first_row: int, what: str, rule: str) -> None:
+    if not wrong.any():
+        return
+    position = np.unravel_index(wrong.argmax(), wrong.shape)
+    row, *rest = map(int, position)
+    where = f"row {first_row + row}"
+    if rest:
+        where += f", column {rest[0]}" if len(rest) == 1 else f", position {tuple(rest)}"
+    raise ValueError(f"{what} has {chunk[position]!s} in {where}: {rule}.")
+
+
+def column_names(data: Any) -> list[str] | None:
+    """Return the names of a data frame's columns, or None for anything else."""
+    return [str(name) for name in data.columns] if hasattr(data, "columns") else None

@@ -1,0 +1,111 @@
+"""`np.einsum`, with the plan cached and contractions sent to BLAS."""
+
+import functools
+import math
+import string
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from layerkit.parameter import Array
+
+Shapes = tuple[tuple[int, ...], ...]
+
+_keep_batch = ContextVar("keep_batch", default=False)
+
+
+def einsum(subscripts: str, *arrays: Any) -> Array:
+    """Evaluate an Einstein sum.
+
+    Unlike NumPy's, it can sum over `...`: "...i,...o->io" adds up every leading axis.
+    """
+    try:
+        shapes = tuple([array.shape for array in arrays])
+    except AttributeError:
+        return einsum(subscripts, *[a if hasattr(a, "shape") else np.asarray(a) for a in arrays])
+    explicit, plan = _plan(subscripts, shapes, _keep_batch.get())
+    for array in arrays:
+        if type(array) is not np.ndarray:
+            return np.einsum(explicit, *arrays)  # type: ignore[no-any-return]
+    return plan(*arrays)
+
+
+@contextmanager
+def keeping_batch() -> Iterator[None]:
+    """Make a sum over `...` leave out the first axis, and so give one result for each example."""
+    token = _keep_batch.set(True)
+    try:
+        yield
+    finally:
+        _keep_batch.reset(token)
+
+
+@functools.lru_cache(maxsize=1024)
+def _plan(subscripts: str, shapes: Shapes, keep_batch: bool) -> tuple[str, Callable[..., Array]]:
+    terms, output = _spell_out(subscripts, shapes, keep_batch)
+    explicit = f"{','.join(terms)}->{output}"
+    if len(terms) > 2:
+        operands = [np.broadcast_to(0.0, shape) for shape in shapes]
+        path, _ = np.einsum_path(explicit, *operands, optimize="greedy")
+        return explicit, functools.partial(np.einsum, explicit, optimize=path)
+    product = _as_matrix_product(terms, output, shapes) if len(terms) == 2 else None
+    return explicit, product or functools.partial(np.einsum, explicit)
+
+
+def _spell_out(subscripts: str, shapes: Shapes, keep_batch: bool) -> tuple[list[str], str]:
+    """Give every axis a letter, those under `...` and those of an implicit output included."""
+    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
+    terms = inputs.split(",")
+    if len(terms) != len(shapes):
+        raise ValueError(f"'{subscripts}' names {len(terms)} arrays, but got {len(shapes)}.")
+    if not arrow:
+        once = [letter for letter in inputs if letter.isalpha() and inputs.count(letter) == 1]
+        output = "..." + "".join(sorted(once))
+    hidden = [
+        len(shape) - len(t.replace("...", "")) for t, shape in zip(terms, shapes, strict=True)
+    ]
+    if any(n < 0 or (n and "..." not in term) for n, term in zip(hidden, terms, strict=True)):
+        raise ValueError(f"'{subscripts}' does not fit arrays of shapes {shapes}.")
+    spare = "".join(c for c in string.ascii_letters if c not in subscripts)[: max(hidden)]
+    if keep_batch and "..." not in output:
+        output = spare[:1] + output
+    terms = [t.replace("...", spare[len(spare) - n :]) for t, n in zip(terms, hidden, strict=True)]
+    return terms, output.replace("...", spare)
+
+
+def _as_matrix_product(
+    terms: list[str], output: str, shapes: Shapes
+) -> Callable[[Array, Array], Array] | None:
+    """Return the sum as one `matmul` between rearrangements, if it is a matrix product."""
+    a, b = terms
+    size = dict(zip(a + b, shapes[0] + shapes[1], strict=True))
+    stacked = [c for c in output if c in a and c in b]
+    rows = [c for c in output if c in a and c not in b]
+    columns = [c for c in output if c in b and c not in a]
+    summed = [c for c in a if c in b and c not in output]
+    produced = stacked + rows + columns
+    if not (
+        summed
+        and (rows or columns)
+        and all(len(set(term)) == len(term) for term in (a, b, output))
+        and set(a + b + output) == set(produced + summed)
+        and tuple(size[c] for c in a) == shapes[0]
+    ):
+        return None
+
+    def as_matrices(term: str, first: list[str], second: list[str]) -> Callable[[Array], Array]:
+        axes = [term.index(c) for c in stacked + first + second]
+        groups = [*([c] for c in stacked), first, second]
+        shape = [math.prod(size[c] for c in group) for group in groups]
+        return lambda array: array.transpose(axes).reshape(shape)
+
+    if len(rows) == len(columns) == len(summed) == 1 and output == rows[0] + columns[0]:
+        flip_a, flip_b = a[0] in summed, b[1] in summed
+        return lambda x, y: (x.T if flip_a else x) @ (y.T if flip_b else y)
+    left, right = as_matrices(a, rows, summed), as_matrices(b, summed, columns)
+    unfolded = [size[c] for c in produced]
+    order = [produced.index(c) for c in output]
+    return lambda x, y: (left(x) @ right(y)).reshape(unfolded).transpose(order)

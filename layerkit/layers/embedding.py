@@ -1,0 +1,41 @@
+"""A table of learned vectors."""
+
+from typing import Any
+
+import numpy as np
+
+from layerkit import initializers, regularizers
+from layerkit.errors import whole_number
+from layerkit.layers.layer import Layer
+from layerkit.layers.symbolic import Shape
+from layerkit.parameter import Array
+
+
+class Embedding(Layer):
+    """Replaces each whole number from 0 to input_dim - 1 with that row of a table."""
+
+    def __init__(
+        self,
+        input_dim: int,
+        output_dim: int,
+        embeddings_initializer: Any = "uniform",
+        embeddings_regularizer: Any = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.input_dim = self.index_limit = whole_number("input_dim", input_dim)
+        self.output_dim = whole_number("output_dim", output_dim)
+        self.embeddings_initializer = initializers.get(embeddings_initializer)
+        self.embeddings_regularizer = regularizers.get(embeddings_regularizer)
+
+    def build(self, input_shape: Shape) -> None:
+        shape = self.input_dim, self.output_dim
+        self.embeddings = self.add_weight(shape, self.embeddings_initializer, name="embeddings")
+
+    def forward(self, x: Array, training: bool = False) -> Any:
+        self.indices = x.astype(np.int64, copy=False)
+        return np.take(self.embeddings.value, self.indices, axis=0)
+
+    def backward(self, dy: Array) -> Any:
+        np.add.at(self.embeddings.grad, self.indices, dy)
+        return np.zeros_like(dy, shape=self.indices.shape)

@@ -1,0 +1,34 @@
+"""Where a graph starts."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from layerkit.errors import whole_number
+from layerkit.layers.layer import Layer
+from layerkit.layers.symbolic import Node, Tensor
+
+
+class InputLayer(Layer):
+    """Stands for an input in `model.layers`. `Input` makes one."""
+
+    def __init__(
+        self, shape: Sequence[int | None], dtype: DTypeLike | None = None, name: str | None = None
+    ) -> None:
+        if not isinstance(shape, Sequence):
+            raise ValueError(f"`shape` must be a tuple, such as ({shape},), not {shape!r}.")
+        given = np.dtype(dtype or "float32").name
+        super().__init__(name=name, dtype=given if given == "float64" else None)
+        sizes = [None if size is None else whole_number("shape", size) for size in shape]
+        node = Node(self, [])
+        node.outputs = [Tensor((None, *sizes), given, node)]
+        self.nodes.append(node)
+        self.built = True
+
+
+def Input(
+    shape: Sequence[int | None], *, dtype: DTypeLike | None = None, name: str | None = None
+) -> Tensor:
+    """Return a symbolic batch of examples, each of which has this shape."""
+    return InputLayer(shape, dtype, name).nodes[0].outputs[0]

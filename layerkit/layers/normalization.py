@@ -1,0 +1,145 @@
+"""Batch and layer normalisation, which differ only in what they average over."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from layerkit import regularizers
+from layerkit.einsum import einsum
+from layerkit.errors import number
+from layerkit.layers.layer import Layer, Promise
+from layerkit.layers.symbolic import Shape
+from layerkit.parameter import Array
+
+
+class Standardizer(Layer):
+    """y = gamma (x - mean) / √(variance + epsilon) + beta.
+
+    The feature axes, `axis`, are first merged into one last axis. Subclasses say how the mean and
+    the variance are found.
+    """
+
+    promises = Promise.SUMS_BATCH_BY_EINSUM
+
+    def __init__(
+        self,
+        axis: int | Sequence[int] = -1,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        beta_initializer: Any = "zeros",
+        gamma_initializer: Any = "ones",
+        beta_regularizer: Any = None,
+        gamma_regularizer: Any = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        self.axis, self.epsilon = axis, number("epsilon", epsilon)
+        self.center, self.scale = center, scale
+        self.beta_initializer, self.gamma_initializer = beta_initializer, gamma_initializer
+        self.beta_regularizer = regularizers.get(beta_regularizer)
+        self.gamma_regularizer = regularizers.get(gamma_regularizer)
+
+    def build(self, input_shape: Shape) -> None:
+        self.features = tuple(input_shape[axis] for axis in feature_axes(self.axis, input_shape))
+        if self.scale:
+            self.gamma = self.add_weight(self.features, self.gamma_initializer, name="gamma")
+        if self.center:
+            self.beta = self.add_weight(self.features, self.beta_initializer, name="beta")
+
+    def center_and_variance(self, x: Array, training: bool) -> tuple[Array, Array, tuple[int, ...]]:
+        """Return x - mean, the variance, and the axes of x that they were measured over."""
+        raise NotImplementedError
+
+    def forward(self, x: Array, training: bool = False) -> Any:
+        self.axes = feature_axes(self.axis, x.shape)
+        self.last_axes = tuple(range(-len(self.axes), 0))
+        x = np.moveaxis(x, self.axes, self.last_axes)
+        merged = x.reshape(*x.shape[: -len(self.axes)], -1)
+        centered, variance, self.measured_over = self.center_and_variance(merged, training)
+        self.inverse_stddev = 1 / np.sqrt(variance + self.epsilon)
+        y = self.standard = centered * self.inverse_stddev
+        if self.scale:
+            y = y * self.gamma.value.reshape(-1)
+        if self.center:
+            y = y + self.beta.value.reshape(-1)
+        return np.moveaxis(y.reshape(x.shape), self.last_axes, self.axes)
+
+    def backward(self, dy: Array) -> Any:
+        moved = np.moveaxis(dy, self.axes, self.last_axes)
+        d = moved.reshape(self.standard.shape)
+        if self.center:
+            self.beta.grad += einsum("...i->i", d).reshape(self.beta.grad.shape)
+        if self.scale:
+            self.gamma.grad += einsum("...i,...i->i", d, self.standard).reshape(
+                self.gamma.grad.shape
+            )
+            d = d * self.gamma.value.reshape(-1)
+        if over := self.measured_over:  # x also moves the mean and the variance
+            through_variance = self.standard * (d * self.standard).mean(axis=over, keepdims=True)
+            d = d - d.mean(axis=over, keepdims=True) - through_variance
+        dx = d * self.inverse_stddev
+        return np.moveaxis(dx.reshape(moved.shape), self.last_axes, self.axes)
+
+
+class LayerNormalization(Standardizer):
+    """Standardises each example over its own features."""
+
+    def center_and_variance(self, x: Array, training: bool) -> tuple[Array, Array, tuple[int, ...]]:
+        centered = x - x.mean(axis=-1, keepdims=True)
+        return centered, (centered * centered).mean(axis=-1, keepdims=True), (-1,)
+
+
+class BatchNormalization(Standardizer):
+    """Standardises each feature over the batch in training, and by moving averages otherwise.
+
+    A frozen layer uses the moving averages, and so does a batch of one value, which has no spread.
+    """
+
+    def __init__(
+        self,
+        axis: int = -1,
+        momentum: float = 0.99,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        *,
+        moving_mean_initializer: Any = "zeros",
+        moving_variance_initializer: Any = "ones",
+        **options: Any,
+    ) -> None:
+        super().__init__(axis, epsilon, center, scale, **options)
+        self.momentum = number("momentum", momentum, below=math.nextafter(1, 2))
+        self.moving_mean_initializer = moving_mean_initializer
+        self.moving_variance_initializer = moving_variance_initializer
+
+    def build(self, input_shape: Shape) -> None:
+        super().build(input_shape)
+        self.moving_mean = self.add_weight(
+            self.features, self.moving_mean_initializer, trainable=False, name="moving_mean"
+        )
+        self.moving_variance = self.add_weight(
+            self.features, self.moving_variance_initializer, trainable=False, name="moving_variance"
+        )
+
+    def center_and_variance(self, x: Array, training: bool) -> tuple[Array, Array, tuple[int, ...]]:
+        if not (training and self.trainable and math.prod(x.shape[:-1]) > 1):
+            return x - self.moving_mean.value, self.moving_variance.value, ()
+        over = tuple(range(x.ndim - 1))
+        mean = x.mean(axis=over)
+        centered = x - mean
+        variance = (centered * centered).mean(axis=over)
+        for moving, measured in (self.moving_mean, mean), (self.moving_variance, variance):
+            moving.value = moving.value * self.momentum + measured * (1 - self.momentum)
+        return centered, variance, over
+
+
+def feature_axes(axis: int | Sequence[int], shape: Shape) -> tuple[int, ...]:
+    """Return `axis` as sorted, non-negative axes, none of which is the batch."""
+    axes = tuple(sorted(normalize_axis_tuple(axis, len(shape))))
+    if 0 in axes:
+        raise ValueError(f"axis={axis} names the batch axis of an input of shape {shape}.")
+    return axes

@@ -1,0 +1,102 @@
+"""Layers that shift and scale their input by amounts that training does not change."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from layerkit import checks
+from layerkit.layers.layer import Layer
+from layerkit.layers.normalization import feature_axes
+from layerkit.layers.symbolic import Shape
+from layerkit.parameter import Array
+
+
+class Rescaling(Layer):
+    """y = scale x + offset."""
+
+    def __init__(self, scale: ArrayLike, offset: ArrayLike = 0.0, **options: Any) -> None:
+        super().__init__(**options)
+        self.scale, self.offset = scale, offset
+
+    def forward(self, x: Array, training: bool = False) -> Any:
+        return x * np.asarray(self.scale, x.dtype) + np.asarray(self.offset, x.dtype)
+
+    def backward(self, dy: Array) -> Any:
+        return dy * np.asarray(self.scale, dy.dtype)
+
+
+class Normalization(Layer):
+    """y = (x - mean) / √variance, with statistics that are given or that `adapt` measures.
+
+    A feature that never varied is only shifted.
+
+    Args:
+        axis: The axes along which each position has its own statistics, or None for one pair.
+        invert: Undo the normalisation instead.
+    """
+
+    columns: list[str] | None = None  # of the data frame that it was adapted to
+
+    def __init__(
+        self,
+        axis: int | Sequence[int] | None = -1,
+        mean: ArrayLike | None = None,
+        variance: ArrayLike | None = None,
+        invert: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(**options)
+        if (mean is None) != (variance is None):
+            raise ValueError("Give both `mean` and `variance`, or neither.")
+        self.axis, self.mean, self.variance, self.invert = axis, mean, variance, invert
+
+    def build(self, input_shape: Shape) -> None:
+        self.axes = () if self.axis is None else feature_axes(self.axis, input_shape)
+        self.features = tuple(input_shape[axis] for axis in self.axes)
+        if self.mean is None:
+            self.adapt_mean = self.add_weight(self.features, "zeros", trainable=False, name="mean")
+            self.adapt_variance = self.add_weight(
+                self.features, "ones", trainable=False, name="variance"
+            )
+            self.count = self.add_weight((), "zeros", "int64", trainable=False, name="count")
+
+    def adapt(self, data: ArrayLike) -> None:
+        """Measure the mean and the variance of the data."""
+        if self.mean is not None:
+            raise ValueError(f"'{self.name}' was given its mean and variance, so it cannot adapt.")
+        array = checks.as_numbers(data, "data")
+        checks.check_finite(array, "data", self.dtype)
+        if array.ndim == 1:
+            array = array[:, None]
+        self.ensure_built((None, *array.shape[1:]))
+        if tuple(array.shape[axis] for axis in self.axes if axis < array.ndim) != self.features:
+            raise ValueError(
+                f"'{self.name}' was built for shape {self._input_shape}, not {array.shape}."
+            )
+        over = tuple(axis for axis in range(array.ndim) if axis not in self.axes)
+        count = array.size // self.adapt_mean.storage.size
+        # Measuring from the first value makes the variance of a constant feature exactly zero.
+        corner = tuple(slice(1 if axis in over else None) for axis in range(array.ndim))
+        origin = array[corner].astype(np.float64)
+        shifts = ((chunk - origin).sum(over, keepdims=True) for _, chunk in checks.chunks(array))
+        mean = origin + sum(shifts) / count
+        squares = (np.square(chunk - mean).sum(over) for _, chunk in checks.chunks(array))
+        self.adapt_variance.assign(sum(squares) / count)
+        self.adapt_mean.assign(mean.reshape(self.features))
+        self.columns = checks.column_names(data)
+
+    def forward(self, x: Array, training: bool = False) -> Any:
+        if self.mean is None:
+            mean, variance = self.adapt_mean.value, self.adapt_variance.value
+        else:
+            mean = np.broadcast_to(np.asarray(self.mean, x.dtype), self.features)
+            variance = np.broadcast_to(np.asarray(self.variance, x.dtype), self.features)
+        shape = [size if axis in self.axes else 1 for axis, size in enumerate(x.shape)]
+        mean, variance = mean.reshape(shape), variance.reshape(shape)
+        self.stddev = np.where(variance > 0, np.sqrt(variance), 1)
+        return x * self.stddev + mean if self.invert else (x - mean) / self.stddev
+
+    def backward(self, dy: Array) -> Any:
+        return dy * self.stddev if self.invert else dy / self.stddev

@@ -1,0 +1,61 @@
+"""The record of which layer was called on what, from which a model's graph is read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from layerkit.layers.layer import Layer
+
+Shape = tuple[Any, ...]  # sizes, with None for the batch and for any other axis that may vary
+
+
+@dataclass(eq=False, repr=False)
+class Tensor:
+    """An array that does not exist yet: a model's input, or the result of a layer."""
+
+    shape: Shape
+    dtype: str
+    node: Node
+
+    @property
+    def name(self) -> str:
+        return self.node.layer.name
+
+    def __add__(self, other: Tensor) -> Any:
+        from layerkit.layers.merging import Add
+
+        return Add()([self, other])
+
+    def __mul__(self, other: Tensor) -> Any:
+        from layerkit.layers.merging import Multiply
+
+        return Multiply()([self, other])
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError(f"{self} has no values yet. To compute with it, put the code in a Layer.")
+
+    def __repr__(self) -> str:
+        return f"<Tensor from '{self.name}' shape={self.shape}>"
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    """One application of a layer.
+
+    Attributes:
+        takes_list: Whether the layer was given a list, even a list of one.
+        training: The mode that this application always runs in, or None to follow the model.
+    """
+
+    layer: Layer
+    inputs: list[Tensor]
+    takes_list: bool = False
+    training: bool | None = None
+    outputs: list[Tensor] = field(default_factory=list)
+
+
+def only_or_all(items: list[Any]) -> Any:
+    """Return a lone item bare, as Keras does."""
+    return items[0] if len(items) == 1 else items

@@ -1,0 +1,314 @@
+"""The public face of training. The work is done in `layerkit.training`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from layerkit import optimizers, random
+from layerkit.callbacks import Callback, CallbackList, History
+from layerkit.config import Config, deserialize, serialize
+from layerkit.errors import one_of, whole_number
+from layerkit.layers.symbolic import Tensor, only_or_all
+from layerkit.losses import Loss
+from layerkit.models.network import Network
+from layerkit.models.topology import Topology
+from layerkit.training import fitting, gradients, inputs, progress, targets
+from layerkit.training.batches import Batches
+from layerkit.training.objective import Objective
+from layerkit.training.predictor import Predictor
+from layerkit.training.recipe import Recipe
+from layerkit.training.runner import EngineChoice
+from layerkit.training.step import LAYER_LOCK
+
+Verbosity = int | str
+
+
+class Model(Network):
+    """A graph of layers that can be trained: `Model(inputs, outputs)`.
+
+    Attributes:
+        engine: "numpy" or "native", whichever ran last, or None before the first run.
+        history: What the last `fit` logged.
+        input_columns: For each input, the columns of the data frame it was trained on, or None.
+    """
+
+    engine: str | None = None
+    history: History | None = None
+    stop_training = False
+    input_columns: list[list[str] | None] | None = None
+    recipe: Recipe | None = None
+    _final_loss: Loss | None = None
+    _objective: Objective | None = None
+    _predictor: Predictor | None = None
+
+    def _set_topology(self, topology: Topology | None) -> None:
+        super()._set_topology(topology)
+        self._objective = self._predictor = None
+        if not hasattr(self, "split_seed"):
+            self.split_seed = int(random.generator().integers(2**32))
+            self.shuffler = np.random.default_rng([self.split_seed, 1])
+
+    def compile(
+        self,
+        optimizer: Any = "rmsprop",
+        loss: Any = None,
+        loss_weights: Any = None,
+        metrics: Any = None,
+        weighted_metrics: Any = None,
+        *,
+        engine: EngineChoice = "auto",
+    ) -> None:
+        """Choose how to train. With several outputs, give lists, or dicts by output name.
+
+        Args:
+            weighted_metrics: Metrics that, unlike `metrics`, respect sample and class weights.
+            engine: "auto" compiles to machine code when that is possible and pays. "native"
+                raises an error when it is not possible. "numpy" never compiles.
+        """
+        one_of("engine", engine, "auto", "numpy", "native")
+        if loss is not None and self._final_loss is not None and loss is not self._final_loss:
+            raise ValueError(f"'{self.name}' already ends in a loss, so leave out `loss`.")
+        names = self.topology.outputs.names if self.topology else ["output"]
+        recipe = Recipe.read(
+            names,
+            optimizers.get(optimizer),
+            loss or self._final_loss,
+            loss_weights,
+            metrics,
+            weighted_metrics,
+            engine,
+        )
+        objective = Objective(self, recipe) if self.built and recipe.losses else None
+        self.recipe, self._objective, self._predictor = recipe, objective, None
+
+    @property
+    def optimizer(self) -> Any:
+        """The optimizer, or None before `compile`."""
+        return self.recipe and self.recipe.optimizer
+
+    @property
+    def loss(self) -> Any:
+        """The loss, a list of them for several outputs, or None."""
+        return (
+            only_or_all(self.recipe.losses)
+            if self.recipe and self.recipe.losses
+            else self._final_loss
+        )
+
+    def fit(
+        self,
+        x: Any,
+        y: Any,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        verbose: Verbosity = "auto",
+        callbacks: Sequence[Callback] | None = None,
+        validation_split: float = 0.0,
+        validation_data: Sequence[Any] | None = None,
+        shuffle: bool | str = True,
+        class_weight: Mapping[int, float] | None = None,
+        sample_weight: Any = None,
+        initial_epoch: int = 0,
+        steps_per_epoch: int | None = None,
+        *,
+        validation_batch_size: int | None = None,
+        validation_freq: int = 1,
+    ) -> History:
+        """Train, and return the history of the loss and the metrics.
+
+        Args:
+            batch_size: 32 by default.
+            epochs: The epoch to stop at, counting from `initial_epoch`.
+            verbose: 0 is silent, 2 prints lines, and 1 also shows a bar in a terminal.
+            validation_split: The share of rows to hold out: a seeded, stratified sample, which is
+                the same in each `fit`, or with `shuffle=False` the last rows.
+            validation_data: (x, y) or (x, y, sample_weight).
+            shuffle: True, False, or "resample" to draw batches with replacement.
+
+        Raises:
+            DivergenceError: If the loss or a weight stops being finite.
+        """
+        one_of("shuffle", shuffle, True, False, "resample")
+        objective, data = self._prepare(x, y, sample_weight, training=True)
+        training, validation = targets.hold_out(
+            self, objective, data, validation_split, validation_data, bool(shuffle)
+        )
+        training = targets.weigh_classes(objective, training, class_weight)
+        batches = Batches(training, _batch_size(batch_size, 32), shuffle, steps_per_epoch)
+        run = fitting.Fit(
+            self,
+            objective,
+            batches,
+            range(
+                whole_number("initial_epoch", initial_epoch, 0), whole_number("epochs", epochs, 0)
+            ),
+            validation,
+            _batch_size(validation_batch_size, objective.roomy_batch),
+            whole_number("validation_freq", validation_freq),
+        )
+        return run.run(callbacks, progress.level(verbose))
+
+    def train_on_batch(
+        self,
+        x: Any,
+        y: Any,
+        sample_weight: Any = None,
+        class_weight: Mapping[int, float] | None = None,
+        return_dict: bool = False,
+    ) -> Any:
+        """Take one step on these rows, and return their loss and metrics before it."""
+        objective, data = self._prepare(x, y, sample_weight, training=True)
+        logs = fitting.one_step(
+            self, objective, targets.weigh_classes(objective, data, class_weight)
+        )
+        return logs if return_dict else only_or_all(list(logs.values()))
+
+    def evaluate(
+        self,
+        x: Any,
+        y: Any,
+        batch_size: int | None = None,
+        verbose: Verbosity = "auto",
+        sample_weight: Any = None,
+        *,
+        callbacks: Sequence[Callback] | None = None,
+        return_dict: bool = False,
+    ) -> Any:
+        """Return the loss, or a list of it and the metrics. The batch size does not affect them."""
+        level = progress.level(verbose)
+        objective, data = self._prepare(x, y, sample_weight)
+        size = _batch_size(batch_size, objective.roomy_batch)
+        pays = objective.compiling_pays(len(data.rows) / size, size)
+        logs, self.engine = fitting.evaluate(
+            objective, data, size, pays, CallbackList(callbacks, self)
+        )
+        if level:
+            print(progress.describe(logs))
+        return logs if return_dict else only_or_all(list(logs.values()))
+
+    def test_on_batch(
+        self, x: Any, y: Any, sample_weight: Any = None, return_dict: bool = False
+    ) -> Any:
+        """`evaluate`, silently."""
+        return self.evaluate(x, y, None, 0, sample_weight, return_dict=return_dict)
+
+    def predict(self, x: Any, batch_size: int | None = None, verbose: Verbosity = "auto") -> Any:
+        """Return the outputs for these rows. This prints nothing, and threads may share it."""
+        predictor = self._predictor or self.predictor(x)
+        arrays = predictor.reader.read(x, self.input_columns)
+        runner = predictor.runner
+        runner.refresh()
+        outputs = runner.collect(arrays, _batch_size(batch_size, predictor.roomy_batch))
+        self.engine = runner.engine
+        return predictor.outputs.pack(outputs)
+
+    def predict_on_batch(self, x: Any) -> Any:
+        """The same as `predict`."""
+        return self.predict(x)
+
+    def __call__(self, inputs: Any, training: bool | None = None) -> Any:
+        """Nest this model in another or, given arrays, run it once on NumPy in either mode."""
+        items = (
+            inputs.values()
+            if isinstance(inputs, Mapping)
+            else inputs
+            if isinstance(inputs, list | tuple)
+            else [inputs]
+        )
+        if any(isinstance(item, Tensor) for item in items):
+            return self.nest(inputs, training)
+        predictor = self.predictor(inputs)
+        arrays = [np.array(array) for array in predictor.reader.read(inputs, self.input_columns)]
+        with LAYER_LOCK:
+            return predictor.outputs.pack(predictor.forward(arrays, bool(training)))
+
+    def gradients(
+        self, x: Any, y: Any, per_example: bool = False, *, sample_weight: Any = None
+    ) -> list[Any]:
+        """Return the gradient of `evaluate`'s loss for each of `trainable_weights`.
+
+        With `per_example`, each has a leading axis of rows, and its mean is the usual gradient.
+        """
+        objective, data = self._prepare(x, y, sample_weight)
+        results, self.engine = gradients.of_weights(objective, data, per_example)
+        return results
+
+    def input_gradients(self, x: Any, y: Any = None) -> Any:
+        """Return the gradient for x of `evaluate`'s loss or, without y, of the summed output."""
+        if y is None:
+            predictor = self.predictor(x)
+            arrays = predictor.reader.read(x, self.input_columns)
+            results, self.engine = gradients.of_summed_output(predictor, arrays)
+        else:
+            results, self.engine = gradients.of_inputs(*self._prepare(x, y, None))
+        return self.require_topology().inputs.pack(results)
+
+    def predictor(self, x: Any = None) -> Predictor:
+        """Return what runs `predict`. A model that is not built yet takes its shape from x."""
+        with LAYER_LOCK:
+            if not self.built and x is not None:
+                self.build(inputs.shape_of(x))
+            if self._predictor is None:
+                self._predictor = Predictor(self, self.recipe.engine if self.recipe else "auto")
+            return self._predictor
+
+    def _prepare(
+        self, x: Any, y: Any, sample_weight: Any, training: bool = False
+    ) -> tuple[Objective, targets.Data]:
+        """Check everything that can be checked before a weight changes."""
+        if self.loss is None or (training and self.recipe is None):
+            raise ValueError("First call model.compile(optimizer=..., loss=...).")
+        reader = self.predictor(x).reader
+        if self._objective is None:
+            recipe = self.recipe or Recipe.read(
+                ["output"], None, self.loss, None, None, None, "auto"
+            )
+            self._objective = Objective(self, recipe)
+        self._objective.refresh()
+        data = targets.read(self._objective, reader.read(x, self.input_columns), y, sample_weight)
+        if training:
+            self.input_columns = reader.columns_of(x, self.input_columns)
+        return self._objective, data
+
+    def _convert(self, dtype: str) -> None:
+        changes = dtype != self.dtype
+        super()._convert(dtype)
+        if changes:
+            self._objective = self._predictor = None
+            if self.optimizer:
+                self.optimizer.follow_dtypes()
+
+    def get_compile_config(self) -> Config | None:
+        """Return the arguments of `compile` as JSON values, or None if it was never called."""
+        if self.recipe is None:
+            return None
+        arguments = self.recipe.arguments()
+        return serialize(arguments | {"loss": None} if self._final_loss else arguments)  # type: ignore[no-any-return]
+
+    def compile_from_config(
+        self, config: Config, custom_objects: Mapping[str, Any] | None = None
+    ) -> None:
+        """Call `compile` with the result of `get_compile_config`."""
+        self.compile(**deserialize(config, custom_objects))
+
+    def get_state(self) -> Config:
+        """Return, as JSON values, all that training remembers outside of parameters."""
+        shuffler = self.shuffler.bit_generator.state
+        return {
+            "split_seed": self.split_seed,
+            "shuffler": shuffler,
+            "input_columns": self.input_columns,
+        }
+
+    def set_state(self, state: Config) -> None:
+        """Restore the result of `get_state`."""
+        self.split_seed, self.input_columns = state["split_seed"], state["input_columns"]
+        self.shuffler.bit_generator.state = state["shuffler"]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_objective": None, "_predictor": None}
+
+
+def _batch_size(given: int | None, default: int) -> int:
+    return default if given is None else whole_number("batch_size", given)

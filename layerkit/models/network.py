@@ -1,0 +1,198 @@
+"""A graph of layers that is itself a layer. `Model` adds training to it."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from numpy.typing import DTypeLike
+
+from layerkit.config import Config, deserialize, serialize, sharing
+from layerkit.layers import Layer
+from layerkit.layers.layer import float_dtype
+from layerkit.layers.symbolic import Node, Shape, Tensor, only_or_all
+from layerkit.losses import Loss
+from layerkit.models import summary
+from layerkit.models.graph import Graph, Tape, add_gradient
+from layerkit.models.topology import Topology, in_order, rebuild
+from layerkit.parameter import Array
+
+
+class Network(Layer):
+    """The layers between some symbolic inputs and outputs.
+
+    Args:
+        dtype: "float32" or "float64". By default, float64 only if an input or a layer is.
+    """
+
+    _cache_names = frozenset({"_tape", "_values"})
+
+    def __init__(
+        self,
+        inputs: Any = None,
+        outputs: Any = None,
+        name: str | None = None,
+        trainable: bool = True,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        super().__init__(name=name, dtype=dtype)
+        self.topology: Topology | None = None
+        self._graph: Graph | None = None
+        self._start(inputs, outputs)
+        if not trainable:
+            self.trainable = False
+
+    def _start(self, inputs: Any, outputs: Any) -> None:
+        self._set_topology(Topology(inputs, outputs))
+
+    def _set_topology(self, topology: Topology | None) -> None:
+        self.topology, self.built, self._graph = topology, topology is not None, None
+        if topology is None:
+            return
+        for layer in topology.layers:
+            if isinstance(layer, Loss):
+                raise ValueError(f"The loss '{layer.name}' can only end a Sequential model.")
+        if self._dtype is None and any(layer.dtype == "float64" for layer in topology.layers):
+            self._dtype = "float64"
+        for layer in topology.layers:
+            layer._convert(self.dtype)
+
+    def require_topology(self) -> Topology:
+        """Return the topology, or say how to get one."""
+        if self.topology is None:
+            raise ValueError(
+                f"'{self.name}' is not built yet. Start it with lk.Input(shape), call "
+                "build((None, *shape)), or give it data."
+            )
+        return self.topology
+
+    @property
+    def graph(self) -> Graph:
+        if self._graph is None or self._graph.dtype != self.dtype:
+            self._graph = Graph(self.require_topology(), self.dtype)
+        return self._graph
+
+    @property
+    def layers(self) -> list[Layer]:
+        return list(self.require_topology().layers)
+
+    def sublayers(self) -> list[Layer]:
+        return self.layers
+
+    def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
+        """Return a layer by its name or by its position in `layers`."""
+        if (name is None) == (index is None):
+            raise ValueError("Give either `name` or `index`.")
+        layers = self.layers
+        if index is not None and -len(layers) <= index < len(layers):
+            return layers[index]
+        for layer in layers:
+            if layer.name == name:
+                return layer
+        names = [layer.name for layer in layers]
+        raise ValueError(f"There is no layer {name or index!r}. The layers are {names}.")
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return list(self.require_topology().inputs.tensors)
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return list(self.require_topology().outputs.tensors)
+
+    @property
+    def input(self) -> Any:
+        return self.require_topology().inputs.pack(self.inputs)
+
+    @property
+    def output(self) -> Any:
+        return self.require_topology().outputs.pack(self.outputs)
+
+    @property
+    def input_shape(self) -> Any:
+        return self.require_topology().inputs.pack([tensor.shape for tensor in self.inputs])
+
+    @property
+    def output_shape(self) -> Any:
+        return self.require_topology().outputs.pack([tensor.shape for tensor in self.outputs])
+
+    def forward(self, x: Any, training: bool = False) -> Any:
+        topology = self.require_topology()
+        self._tape: Tape = []
+        inputs = x if isinstance(x, list) else in_order(x, topology.inputs.names, "x")
+        self._values = self.graph.forward(inputs, training, self._tape)
+        return topology.outputs.pack([self._values[output] for output in self.graph.outputs])
+
+    def backward(self, dy: Any) -> Any:
+        topology, gradients = self.require_topology(), dict[int, Array]()
+        given = in_order(dy, topology.outputs.names, "dy")
+        for output, gradient in zip(self.graph.outputs, given, strict=True):
+            add_gradient(gradients, output, gradient)
+        return topology.inputs.pack(self.graph.input_gradients(self._tape, self._values, gradients))
+
+    def nest(self, inputs: Any, training: bool | None) -> Any:
+        """Apply this whole graph to symbolic tensors, as one layer of another."""
+        if isinstance(inputs, Mapping):
+            inputs = in_order(inputs, self.require_topology().inputs.names, "The input")
+        items = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+        node = Node(self, items, len(items) > 1, training)
+        self._connect(node)
+        return self.require_topology().outputs.pack(node.outputs)
+
+    def _output_shapes(self, input_shape: Any) -> list[Shape]:
+        given = input_shape if isinstance(input_shape, list) else [input_shape]
+        expected = [tensor.shape for tensor in self.inputs]
+        if len(given) != len(expected) or not all(map(_fits, given, expected)):
+            raise ValueError(
+                f"'{self.name}' takes input of shape {only_or_all(expected)}, not {input_shape}."
+            )
+        if given == expected:
+            return [tensor.shape for tensor in self.outputs]
+        shapes = dict(zip(self.inputs, given, strict=True))
+        for node in self.require_topology().nodes:
+            sources = [shapes[tensor] for tensor in node.inputs]
+            results = node.layer._output_shapes(sources if node.takes_list else sources[0])
+            shapes.update(zip(node.outputs, results, strict=True))
+        return [shapes[tensor] for tensor in self.outputs]
+
+    def summary(
+        self, *, print_fn: Callable[[str], object] = print, expand_nested: bool = False
+    ) -> None:
+        """Print each layer with its output shape, its number of weights, and what feeds it."""
+        for line in summary.lines(self, expand_nested):
+            print_fn(line)
+
+    def _structure(self) -> dict[str, Any]:
+        """Return the layers, and plain data that says how they are joined."""
+        return self.require_topology().describe()
+
+    def _set_structure(self, structure: dict[str, Any]) -> None:
+        self._set_topology(Topology(*rebuild(structure)))
+
+    def get_config(self) -> Config:
+        with sharing():
+            structure: Config = serialize(self._structure())
+        return {"name": self.name, "trainable": self.trainable, "dtype": self._dtype} | structure
+
+    @classmethod
+    def from_config(cls, config: Config, custom_objects: Mapping[str, Any] | None = None) -> Self:
+        """Make a model with the same architecture, and new weights."""
+        structure = deserialize(config, custom_objects)
+        network = cls.__new__(cls)
+        Layer.__init__(network, name=structure["name"], trainable=structure["trainable"])
+        network._dtype = structure["dtype"] and float_dtype(structure["dtype"])
+        network._set_structure(structure)
+        return network
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Tensors link to each other in a chain as long as the model, too deep for pickle.
+        dropped = {"topology": None, "_graph": None, "_arguments": {}}
+        return super().__getstate__() | dropped | {"_structure": self._structure()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._set_structure(vars(self).pop("_structure"))
+
+
+def _fits(shape: Shape, expected: Shape) -> bool:
+    return len(shape) == len(expected) and all(
+        wanted in (None, size) for size, wanted in zip(shape, expected, strict=True)
+    )

@@ -1,0 +1,54 @@
+"""The table that `model.summary()` prints."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from layerkit.layers import Layer
+from layerkit.layers.symbolic import Node, only_or_all
+
+if TYPE_CHECKING:
+    from layerkit.models.network import Network
+
+
+def lines(network: Network, expand_nested: bool) -> list[str]:
+    """Return the table, line by line."""
+    rows = [
+        ["Layer (type)", "Output shape", "Params", "Connected to"],
+        *_rows(network, expand_nested, ""),
+    ]
+    widths = [max(len(row[column]) for row in rows) for column in range(4)]
+    header, *body = (
+        f"{name:<{widths[0]}}   {shape:<{widths[1]}}   {count:>{widths[2]}}   {sources}".rstrip()
+        for name, shape, count, sources in rows
+    )
+    rule = "-" * (sum(widths) + 9)
+    total = network.count_params()
+    trainable = sum(weight.storage.size for weight in network.trainable_weights)
+    return [
+        f'Model: "{network.name}" ({network.dtype})',
+        *(rule, header, rule, *body, rule),
+        f"Total params: {total:,}",
+        f"Trainable params: {trainable:,}",
+        f"Non-trainable params: {total - trainable:,}",
+    ]
+
+
+def _rows(network: Network, expand_nested: bool, indent: str) -> Iterator[list[str]]:
+    applications: dict[Layer, list[Node]] = {}
+    for node in network.require_topology().nodes:
+        applications.setdefault(node.layer, []).append(node)
+    for layer in network.layers:
+        nodes = applications.get(layer) or layer.nodes[:1]
+        shapes = (str(only_or_all([tensor.shape for tensor in node.outputs])) for node in nodes)
+        sources = (", ".join(tensor.name for tensor in node.inputs) for node in nodes)
+        title = f"{indent}{layer.name} ({type(layer).__name__})"
+        yield [
+            title,
+            "; ".join(dict.fromkeys(shapes)),
+            f"{layer.count_params():,}",
+            "; ".join(sources),
+        ]
+        if expand_nested and hasattr(layer, "topology"):
+            yield from _rows(layer, expand_nested, indent + "  ")  # type: ignore[arg-type]

@@ -1,0 +1,146 @@
+"""Which layers lie between some inputs and some outputs, and in what order."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from layerkit.layers import Input, InputLayer, Layer
+from layerkit.layers.symbolic import Node, Tensor, only_or_all
+
+
+class Ports:
+    """A model's inputs or its outputs: one tensor, a list of them, or a dict."""
+
+    def __init__(self, tensors: Any, what: str) -> None:
+        self.keys = list(tensors) if isinstance(tensors, Mapping) else None
+        if isinstance(tensors, Mapping):
+            tensors = list(tensors.values())
+        self.tensors: list[Tensor] = (
+            list(tensors) if isinstance(tensors, list | tuple) else [tensors]
+        )
+        if not self.tensors or not all(isinstance(tensor, Tensor) for tensor in self.tensors):
+            raise TypeError(
+                f"`{what}` must be symbolic tensors, from lk.Input or from calling layers on one, "
+                f"not {tensors!r}."
+            )
+        self.names: list[str] = self.keys or _numbered([tensor.name for tensor in self.tensors])
+
+    def pack(self, items: list[Any]) -> Any:
+        """Arrange one item for each tensor as the tensors were given."""
+        return dict(zip(self.keys, items, strict=True)) if self.keys else only_or_all(items)
+
+
+def in_order(items: Any, names: list[str], what: str) -> list[Any]:
+    """Return one item for each name, from a dict, a list or, for one name, the item itself."""
+    if isinstance(items, Mapping):
+        if items.keys() != set(names):
+            raise ValueError(f"{what} has the keys {list(items)}, but the model's are {names}.")
+        return [items[name] for name in names]
+    if len(names) == 1:
+        return [items]
+    if not isinstance(items, list | tuple) or len(items) != len(names):
+        raise ValueError(f"{what} must be a list or a dict with one item for each of {names}.")
+    return list(items)
+
+
+class Topology:
+    """The applications of layers that lead from the inputs to the outputs.
+
+    Attributes:
+        nodes: Each comes after the nodes that feed it.
+        layers: In Keras's order, which is also the order of the weights.
+    """
+
+    def __init__(self, inputs: Any, outputs: Any) -> None:
+        self.inputs, self.outputs = Ports(inputs, "inputs"), Ports(outputs, "outputs")
+        self._given = set(self.inputs.tensors)
+        if len(self._given) < len(self.inputs.tensors):
+            raise ValueError("The same tensor occurs twice in `inputs`.")
+        self.nodes, discovered = self._search()
+        self.layers = self._farthest_first(discovered)
+        for name, count in Counter(layer.name for layer in self.layers).items():
+            if count > 1:
+                raise ValueError(f"{count} layers are named '{name}'. Give each its own name.")
+
+    def _search(self) -> tuple[list[Node], list[Layer]]:
+        """Walk depth first from the outputs, with a stack, so that depth has no limit."""
+        finished: list[Node] = []
+        seen: set[Node] = set()
+        discovered: list[Layer] = []
+        pending: list[Tensor | Node] = [*reversed(self.outputs.tensors)]
+        while pending:
+            item = pending.pop()
+            if isinstance(item, Node):
+                finished.append(item)
+            elif item in self._given:
+                discovered += [item.node.layer] if isinstance(item.node.layer, InputLayer) else []
+            elif isinstance(item.node.layer, InputLayer):
+                raise ValueError(f"The outputs depend on '{item.name}', which is not in `inputs`.")
+            elif item.node not in seen:
+                seen.add(item.node)
+                discovered.append(item.node.layer)
+                pending += [item.node, *reversed(item.node.inputs)]
+        return finished, list(dict.fromkeys(discovered))
+
+    def _farthest_first(self, discovered: list[Layer]) -> list[Layer]:
+        distance: dict[Node | Layer, int] = {}
+        for node in reversed(self.nodes):
+            steps = distance[node.layer] = max(distance.get(node, 0), distance.get(node.layer, 0))
+            for tensor in node.inputs:
+                source = tensor.node if tensor.node.inputs else tensor.node.layer
+                distance[source] = max(distance.get(source, 0), steps + 1)
+        return sorted(discovered, key=lambda layer: -distance.get(layer, 0))
+
+    def describe(self) -> dict[str, Any]:
+        """Return the layers, and plain data from which `rebuild` connects them again.
+
+        Tensors are numbered: the inputs first, and then the outputs of each node.
+        """
+        layers = [layer for layer in self.layers if not isinstance(layer, InputLayer)]
+        position = {layer: index for index, layer in enumerate(layers)}
+        tensors = self.inputs.tensors + [t for node in self.nodes for t in node.outputs]
+        number = {tensor: index for index, tensor in enumerate(tensors)}
+        return {
+            "inputs": [
+                {"shape": list(tensor.shape[1:]), "dtype": tensor.dtype, "name": tensor.name}
+                for tensor in self.inputs.tensors
+            ],
+            "input_keys": self.inputs.keys,
+            "layers": layers,
+            "nodes": [
+                {
+                    "layer": position[node.layer],
+                    "inputs": [number[tensor] for tensor in node.inputs],
+                    "takes_list": node.takes_list,
+                    "training": node.training,
+                }
+                for node in self.nodes
+            ],
+            "outputs": [number[tensor] for tensor in self.outputs.tensors],
+            "output_keys": self.outputs.keys,
+        }
+
+
+def rebuild(description: Mapping[str, Any]) -> tuple[Any, Any]:
+    """Connect the layers as `Topology.describe` says, and return the inputs and the outputs."""
+    inputs = [Input(**arguments) for arguments in description["inputs"]]
+    tensors = list(inputs)
+    for entry in description["nodes"]:
+        sources = [tensors[index] for index in entry["inputs"]]
+        node = Node(
+            description["layers"][entry["layer"]], sources, entry["takes_list"], entry["training"]
+        )
+        node.layer._connect(node)
+        tensors += node.outputs
+    outputs = [tensors[index] for index in description["outputs"]]
+    return _keyed(description["input_keys"], inputs), _keyed(description["output_keys"], outputs)
+
+
+def _keyed(keys: list[str] | None, tensors: list[Tensor]) -> Any:
+    return dict(zip(keys, tensors, strict=True)) if keys else tensors
+
+
+def _numbered(names: list[str]) -> list[str]:
+    """Tell apart the outputs that come from one layer."""
+    repeats = [names[:index].count(name) for index, name in enumerate(names)]
+    return [f"{name}_{n}" if n else name for name, n in zip(names, repeats, strict=True)]

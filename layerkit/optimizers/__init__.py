@@ -1,0 +1,16 @@
+"""Optimizers and learning-rate schedules."""
+
+from typing import Any
+
+from layerkit.config import resolve
+from layerkit.optimizers import schedules
+from layerkit.optimizers.optimizer import Optimizer
+from layerkit.optimizers.rules import SGD, Adagrad, Adam, AdamW, RMSprop
+
+__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "get", "schedules"]
+
+
+def get(identifier: Any) -> Optimizer:
+    """Return the optimizer for a name or an instance."""
+    names = {"sgd": SGD, "adam": Adam, "adamw": AdamW, "rmsprop": RMSprop, "adagrad": Adagrad}
+    return resolve(identifier, Optimizer, names)

@@ -1,0 +1,169 @@
+"""What all optimizers share: the learning rate, the step count, slots, clipping and decay."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from layerkit.config import Config, Configurable, serialize
+from layerkit.errors import number
+from layerkit.optimizers.schedules import LearningRateSchedule
+from layerkit.parameter import Array, Parameter, members
+
+_FLUSH_PERIOD = 32
+
+
+class Optimizer(Configurable):
+    """A subclass defines `update_step`, and `slots` if it remembers something for each weight.
+
+    Args:
+        learning_rate: A number or a schedule.
+        weight_decay: Each step first shrinks the weights by this times the learning rate.
+        clipnorm: The largest norm of each weight's gradient.
+        clipvalue: The largest size of each element of a gradient.
+        global_clipnorm: The largest norm of all gradients together.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float | LearningRateSchedule = 0.001,
+        *,
+        weight_decay: float | None = None,
+        clipnorm: float | None = None,
+        clipvalue: float | None = None,
+        global_clipnorm: float | None = None,
+        name: str | None = None,
+    ) -> None:
+        if [clipnorm, clipvalue, global_clipnorm].count(None) < 2:
+            raise ValueError("Set only one of `clipnorm`, `clipvalue` and `global_clipnorm`.")
+        self.name = name or type(self).__name__.lower()
+        self.weight_decay = _optional("weight_decay", weight_decay)
+        self.clipnorm = _optional("clipnorm", clipnorm)
+        self.clipvalue = _optional("clipvalue", clipvalue)
+        self.global_clipnorm = _optional("global_clipnorm", global_clipnorm)
+        self.step_count = Parameter(np.int64(0), "iterations", trainable=False)
+        self._rate = Parameter(0.0, "learning_rate", trainable=False)
+        self._slots: dict[Parameter, dict[str, Parameter]] = {}
+        self.schedule: LearningRateSchedule | None = None
+        self.learning_rate = learning_rate
+
+    def slots(self) -> dict[str, float]:
+        """Return the name and the initial value of each array that is kept for every weight."""
+        return {}
+
+    def update_step(self, gradient: Array, variable: Parameter, learning_rate: Array) -> None:
+        """Change `variable.value`, and its slots, in place."""
+        raise NotImplementedError(f"{type(self).__name__} must define update_step.")
+
+    def step_size(self, learning_rate: Array) -> Any:
+        """Return what `update_step` gets as its rate. This runs once a step, in float64."""
+        return learning_rate
+
+    def slot(self, variable: Parameter, name: str) -> Array:
+        """Return one of a weight's slots, to be updated in place."""
+        return self._slots[variable][name].value
+
+    def slots_of(self, variable: Parameter) -> dict[str, Parameter]:
+        """Return the slots that a weight has so far."""
+        return self._slots.get(variable, {})
+
+    def build(self, variables: Sequence[Parameter]) -> None:
+        """Create the slots that these weights lack."""
+        for name, initial in self.slots().items():
+            for variable in variables:
+                if name not in self.slots_of(variable):
+                    values = np.full(variable.shape, initial, variable.dtype)
+                    slot = Parameter(values, f"{variable.name}_{name}", trainable=False)
+                    self._slots.setdefault(variable, {})[name] = slot
+
+    def follow_dtypes(self) -> None:
+        """Convert the slots of weights that have been converted to another dtype."""
+        for variable, slots in self._slots.items():
+            for name, slot in slots.items():
+                slots[name] = Parameter(slot.storage.astype(variable.dtype), slot.name, False)
+
+    @property
+    def variables(self) -> list[Parameter]:
+        """All of the state: the step count, the learning rate, and the slots."""
+        return members(self, Parameter)
+
+    @property
+    def iterations(self) -> Any:
+        """The number of steps taken: an int, or inside a compiled step an array."""
+        count = self.step_count
+        return int(count.storage) if count.stand_in is None else count.value
+
+    @property
+    def learning_rate(self) -> Any:
+        """The rate of the next step. Assign a number or a schedule."""
+        rate = self._current_rate()
+        return float(rate) if self._rate.stand_in is None else rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: Any) -> None:
+        if isinstance(rate, LearningRateSchedule):
+            self.schedule = rate
+        elif self.schedule is not None:
+            raise TypeError(
+                "This optimizer follows a schedule, so its learning rate cannot also be set. "
+                "Create it with a number, or set optimizer.schedule = None first."
+            )
+        else:
+            self._rate.assign(number("learning_rate", np.asarray(rate)[()]))
+
+    def _current_rate(self) -> Any:
+        if self.schedule is None:
+            return self._rate.value
+        rate = self.schedule(self.step_count.value.astype(np.float64))
+        return rate if hasattr(rate, "astype") else np.float64(rate)
+
+    def apply_gradients(self, pairs: Iterable[tuple[Array, Parameter]]) -> None:
+        """Take one step, given each gradient with its weight."""
+        gradients, variables = zip(*pairs, strict=True)
+        self.build(variables)
+        self.step([np.asarray(gradient) for gradient in gradients], variables)
+
+    def step(self, gradients: Sequence[Array], variables: Sequence[Parameter]) -> None:
+        """Take one step on weights whose slots have been built."""
+        rate = self._current_rate()
+        size = self.step_size(rate)
+        sizes = {dtype: size.astype(dtype) for dtype in {variable.dtype for variable in variables}}
+        for gradient, variable in zip(self._clip(gradients), variables, strict=True):
+            if self.weight_decay:
+                variable.value -= variable.value * (rate * self.weight_decay).astype(variable.dtype)
+            self.update_step(gradient, variable, sizes[variable.dtype])
+        self.step_count.value += 1
+        if self.step_count.stand_in is None and self.iterations % _FLUSH_PERIOD == 0:
+            self._flush_vanishing_slots()
+
+    def _clip(self, gradients: Sequence[Array]) -> Sequence[Array]:
+        if self.clipvalue:
+            return [np.clip(g, -self.clipvalue, self.clipvalue) for g in gradients]
+        if self.clipnorm:
+            return [g * _shrinkage([g], self.clipnorm) for g in gradients]
+        if self.global_clipnorm and gradients:
+            factor = _shrinkage(gradients, self.global_clipnorm)
+            return [g * factor for g in gradients]
+        return gradients
+
+    def _flush_vanishing_slots(self) -> None:
+        # A dead unit's moments decay into subnormal numbers, on which processors are many times
+        # slower. Machine code has the processor flush them, which NumPy cannot ask for.
+        for slots in self._slots.values():
+            for slot in slots.values():
+                slot.value *= np.abs(slot.value) > np.finfo(slot.dtype).tiny * 1e8
+
+    def get_config(self) -> Config:
+        config = super().get_config()
+        if "learning_rate" in config:
+            config["learning_rate"] = serialize(self.schedule or self.learning_rate)
+        return config
+
+
+def _optional(name: str, value: float | None) -> float | None:
+    return None if value is None else number(name, value)
+
+
+def _shrinkage(gradients: Sequence[Array], limit: float) -> Any:
+    norm = np.sqrt(sum(np.square(gradient).sum() for gradient in gradients))
+    return limit / np.maximum(norm, limit)

@@ -1,0 +1,58 @@
+"""Penalties on weights, which are added to the loss."""
+
+from typing import Any
+
+import numpy as np
+
+from layerkit.config import Configurable, resolve
+from layerkit.errors import number
+from layerkit.parameter import Array
+
+
+class Regularizer(Configurable):
+    """Subclasses define the penalty, `__call__`, and its `gradient`."""
+
+    def __call__(self, weight: Array) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define __call__(weight).")
+
+    def gradient(self, weight: Array) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} must define gradient(weight).")
+
+
+class L1L2(Regularizer):
+    """l1 Σ|w| + l2 Σw²."""
+
+    def __init__(self, l1: float = 0.0, l2: float = 0.0) -> None:
+        self.l1, self.l2 = number("l1", l1), number("l2", l2)
+
+    def __call__(self, weight: Array) -> Any:
+        absolute = self.l1 * np.abs(weight).sum() if self.l1 else 0.0
+        return absolute + self.l2 * np.square(weight).sum() if self.l2 else absolute
+
+    def gradient(self, weight: Array) -> Any:
+        squared = 2 * self.l2 * weight
+        return squared + self.l1 * np.sign(weight) if self.l1 else squared
+
+
+class L1(L1L2):
+    """l1 Σ|w|."""
+
+    def __init__(self, l1: float = 0.01) -> None:
+        super().__init__(l1=l1)
+
+
+class L2(L1L2):
+    """l2 Σw²."""
+
+    def __init__(self, l2: float = 0.01) -> None:
+        super().__init__(l2=l2)
+
+
+l1, l2, l1_l2 = L1, L2, L1L2
+
+
+def get(identifier: Any) -> Regularizer | None:
+    """Return the regularizer for a name or an instance, or None for None."""
+    if identifier is None:
+        return None
+    return resolve(identifier, Regularizer, {"l1": L1, "l2": L2, "l1_l2": L1L2})

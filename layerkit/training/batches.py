@@ -1,0 +1,48 @@
+"""Which rows each epoch visits, and in what order."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from layerkit.errors import whole_number
+from layerkit.parameter import Array
+from layerkit.training.targets import Data
+
+
+class Batches:
+    """Draws the row numbers of epochs. Drawing many at once gives the same as one at a time.
+
+    Attributes:
+        steps: Batches in an epoch.
+        rows: Rows in an epoch.
+    """
+
+    def __init__(self, data: Data, size: int, shuffle: bool | str, steps: int | None) -> None:
+        self.data, self.shuffle = data, shuffle
+        count = len(data.rows)
+        available = max(1, count // size) if shuffle == "resample" else -(-count // size)
+        self.steps = available if steps is None else whole_number("steps_per_epoch", steps)
+        if shuffle == "resample":
+            self.size, self.rows = size, self.steps * size
+            return
+        if self.steps > available:
+            raise ValueError(
+                f"steps_per_epoch={steps}, but {count} rows make only {available} batches of "
+                f"{size}. To draw with replacement, use shuffle='resample'."
+            )
+        self.size, self.rows = min(size, count), min(count, self.steps * size)
+
+    def draw(self, generator: np.random.Generator, first_epoch: int, epochs: int) -> Array:
+        """Return row numbers of shape (epochs, rows)."""
+        pool = self.data.rows
+        if self.shuffle == "resample":
+            positions = generator.integers(len(pool), size=(epochs, self.rows))
+            return positions if pool[-1] == len(pool) - 1 else pool[positions]
+        if self.shuffle:
+            order = np.tile(pool, (epochs, 1))
+            return np.ascontiguousarray(
+                generator.permuted(order, axis=1, out=order)[:, : self.rows]
+            )
+        # A short epoch carries on where the last one stopped, so that every row is used.
+        positions = np.arange(first_epoch * self.rows, (first_epoch + epochs) * self.rows)
+        return pool[positions % len(pool)].reshape(epochs, self.rows)

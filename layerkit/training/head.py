@@ -1,0 +1,159 @@
+"""One output of a model, with its loss and its metrics."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from layerkit import losses, metrics, special
+from layerkit.layers import Identity, caching
+from layerkit.layers.kernel_layer import KernelLayer
+from layerkit.layers.layer import Promise
+from layerkit.layers.symbolic import Shape
+from layerkit.models.graph import Graph
+from layerkit.parameter import Array, members
+from layerkit.training.recipe import MetricChoice
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A metric, the name it is logged by, and how many totals it has."""
+
+    name: str
+    metric: metrics.Metric
+    weighted: bool
+    count: int
+
+
+class Head:
+    """Scores one output. `value` is that output's number in the graph."""
+
+    def __init__(
+        self, graph: Graph, value: int, name: str, shape: Shape, loss: losses.Loss, factor: float
+    ) -> None:
+        self.value, self.name, self.shape, self.loss, self.factor = value, name, shape, loss, factor
+        self.dtype = graph.dtype
+        self.last = graph.producers.get(value)
+        self.check()
+        self._probe(loss)
+
+    def _examples(self) -> tuple[Array, Array]:
+        y_pred = np.full([2, *(size or 2 for size in self.shape[1:])], 0.5, self.dtype)
+        y_true = np.zeros(y_pred.shape[:-1] if self.loss.takes_labels else y_pred.shape)
+        return self.loss.cast(y_true, self.dtype), y_pred
+
+    def _probe(self, loss: losses.Loss) -> None:
+        loss.ensure_built(self.shape)
+        y_true, y_pred = self._examples()
+        y_true = loss.cast(loss.align(y_true, y_pred.shape, "y"), self.dtype)
+        (result,) = caching.probe(loss, [lambda copy: copy.forward(y_true, y_pred)])
+        if np.shape(result)[:1] != (2,):
+            raise ValueError(
+                f"{type(loss).__name__}.forward must return one loss for each example. "
+                "Average over the last axis only."
+            )
+
+    def _squashing(self) -> Promise:
+        """Return whether the output comes from a sigmoid, from a softmax, or from neither."""
+        layer = self.last and self.last.runs()
+        if layer is None or getattr(layer, "axis", -1) not in (-1, len(self.shape) - 1):
+            return Promise.NONE
+        return layer.promises & _SQUASHING
+
+    @property
+    def gives_logits(self) -> bool:
+        return bool(getattr(self.loss, "from_logits", False))
+
+    def check(self) -> None:
+        """Refuse an output and a loss that would train without complaint but learn wrongly."""
+        squashing, loss = self._squashing(), type(self.loss).__name__
+        categorical = isinstance(self.loss, losses.CategoricalCrossentropy)
+        if self.shape[-1] == 1 and (squashing is Promise.SOFTMAX or categorical):
+            raise ValueError(
+                f"'{self.name}' has one unit, and a softmax over one unit is always 1. Use "
+                "activation='sigmoid' with loss='binary_crossentropy', or a unit for each class."
+            )
+        if not isinstance(self.loss, losses.Crossentropy):
+            return
+        if self.gives_logits and squashing:
+            raise ValueError(
+                f"'{self.name}' ends in a {str(squashing.name).lower()}, so it gives "
+                f"probabilities, but {loss} has from_logits=True. Set from_logits=False, or "
+                "remove the activation."
+            )
+        last = self.last
+        linear = last and isinstance(last.layer, KernelLayer) and type(last.runs()) is Identity
+        if linear and not self.gives_logits:
+            raise ValueError(
+                f"'{self.name}' has no activation, so it gives logits, but {loss} expects "
+                f"probabilities. Use {loss}(from_logits=True), or add "
+                f"activation='{'softmax' if categorical else 'sigmoid'}'."
+            )
+
+    def score(
+        self, values: list[Any], y_true: Array
+    ) -> tuple[Array, int, Callable[[Array], Array]]:
+        """Return each example's loss, the value it was computed from, and its backward pass."""
+        loss: Any = self.loss
+        value, forward, backward = self.value, loss.forward, loss.backward
+        output_shape = values[value].shape
+        if y_true.shape != (output_shape[:-1] if loss.takes_labels else output_shape):
+            raise ValueError(
+                f"Each target has shape {y_true.shape[1:]}, but each prediction of '{self.name}' "
+                f"has shape {output_shape[1:]}."
+            )
+        if self.last and loss.promises and loss.promises & self._squashing():
+            value, forward, backward = (
+                self.last.sources[0],
+                loss.forward_logits,
+                loss.backward_logits,
+            )
+        given = values[value].astype(self.dtype, copy=False)
+        scores, cache = caching.record(loss, forward, y_true, given)
+
+        def gradient(dy: Array) -> Array:
+            if scores.ndim > 1:
+                dy = np.broadcast_to(losses.spread(dy, scores.shape), scores.shape)
+            dx: Array = caching.replay(cache, backward, dy)
+            if getattr(dx, "shape", None) != given.shape:
+                raise ValueError(
+                    f"{type(loss).__name__}.backward must return a gradient of shape "
+                    f"{given.shape}, like y_pred, but returned {getattr(dx, 'shape', dx)}."
+                )
+            return dx.astype(self.dtype, copy=False)
+
+        return losses.per_example_mean(scores), value, gradient
+
+    def measure(
+        self, choice: MetricChoice, name: str, weighted: bool, multi_label: bool
+    ) -> Measure:
+        """Settle which rule "accuracy" means, and try the metric on examples."""
+        if not isinstance(choice, str):
+            metric = choice
+        elif multi_label or self.shape[-1] == 1 or len(self.shape) == 1:
+            metric = metrics.BinaryAccuracy(choice)
+        else:
+            metric = metrics.CategoricalAccuracy(choice)
+        for loss in members(metric, losses.Loss):
+            self._probe(loss)
+        y_true, y_pred = self._examples()
+        with np.errstate(all="ignore"):
+            count = len(metric.totals(y_true, y_pred, np.ones(2, self.dtype)))
+        return Measure(name, metric, weighted, count)
+
+    def totals(
+        self, measures: Sequence[Measure], y_true: Array, y_pred: Array, ones: Array, weight: Array
+    ) -> list[Array]:
+        """Return the totals of each metric for a batch."""
+        results: list[Array] = []
+        for measure in measures:
+            seen = y_pred
+            if measure.metric.wants_probabilities and self.gives_logits:
+                categorical = isinstance(self.loss, losses.CategoricalCrossentropy)
+                seen = special.softmax(y_pred) if categorical else special.sigmoid(y_pred)
+            results += measure.metric.totals(y_true, seen, weight if measure.weighted else ones)
+        return results
+
+
+_SQUASHING = Promise.SIGMOID | Promise.SOFTMAX

@@ -1,0 +1,130 @@
+"""Turning what users pass as x into checked arrays, one for each input."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from layerkit import checks
+from layerkit.layers import Normalization
+from layerkit.layers.symbolic import Shape
+from layerkit.losses import fit_shape
+from layerkit.models.topology import in_order
+from layerkit.parameter import Array
+from layerkit.training.step import LAYER_LOCK
+
+if TYPE_CHECKING:
+    from layerkit.models.graph import Graph, Operation
+    from layerkit.models.topology import Ports
+
+Columns = list[list[str] | None] | None
+
+
+class InputReader:
+    """Checks shapes, values and table indices, and matches data frames' columns by name."""
+
+    def __init__(self, ports: Ports, graph: Graph) -> None:
+        self.names, self.graph, self.dtype = ports.names, graph, graph.dtype.name
+        self.shapes = [tensor.shape for tensor in ports.tensors]
+        self.lookups = [op for op in graph.operations if op.layer.index_limit is not None]
+        simple = len(self.shapes) == 1 and not self.lookups
+        self._simple_row = self.shapes[0][1:] if simple else None
+
+    def read(self, x: Any, columns: Columns, what: str = "x") -> list[Array]:
+        """Return the arrays in the caller's dtypes and, where they were arrays, not copied."""
+        if (
+            type(x) is np.ndarray
+            and x.shape[1:] == self._simple_row
+            and x.dtype.kind == "f"
+            and x.ndim
+            and len(x)
+        ):
+            checks.check_finite(x, what, self.dtype)
+            return [x]
+        labels = [what] if len(self.names) == 1 else [f"{what}['{name}']" for name in self.names]
+        arrays = []
+        for item, shape, names, label in zip(
+            self._items(x, what), self.shapes, self._expected(columns), labels, strict=True
+        ):
+            array = checks.as_numbers(_by_name(item, names, label), label)
+            if (fitted := fit_shape(array.shape, shape)) is None:
+                hint = " For one example, pass x[None]." if array.shape == shape[1:] else ""
+                raise ValueError(
+                    f"{label} has shape {array.shape}, but the model takes {shape}.{hint}"
+                )
+            checks.check_finite(array, label, self.dtype)
+            arrays.append(array.reshape(fitted))
+        if len({len(array) for array in arrays}) > 1:
+            counts = {label: len(array) for label, array in zip(labels, arrays, strict=True)}
+            raise ValueError(f"The inputs have different numbers of rows: {counts}.")
+        for lookup in self.lookups:
+            self._check_indices(lookup, arrays, labels)
+        return arrays
+
+    def columns_of(self, x: Any, known: Columns) -> Columns:
+        """Return the column names to expect from now on: those known already, or else x's."""
+        given = map(checks.column_names, self._items(x, "x"))
+        found = [old or new for old, new in zip(self._expected(known), given, strict=True)]
+        return found if any(found) else None
+
+    def _items(self, x: Any, what: str) -> list[Any]:
+        return in_order(unwrap(x, len(self.shapes[0])), self.names, what)
+
+    def _expected(self, columns: Columns) -> list[list[str] | None]:
+        if columns:
+            return columns
+        adapted = {
+            op.sources[0]: names
+            for op in self.graph.operations
+            if (names := getattr(op.layer, "columns", None)) and isinstance(op.layer, Normalization)
+        }
+        return [adapted.get(index) for index in range(len(self.names))]
+
+    def _check_indices(self, lookup: Operation, arrays: list[Array], labels: list[str]) -> None:
+        (source,), limit = lookup.sources, lookup.layer.index_limit
+        assert limit is not None
+        noun = f"indices for '{lookup.layer.name}'"
+        if source < len(arrays):
+            checks.check_indices(arrays[source], labels[source], limit, noun)
+            return
+        earlier = self.graph.leading_to(source)
+        step = max(1, checks.CHUNK_ELEMENTS // self.graph.widest())
+        for first in range(0, len(arrays[0]), step):
+            chunk = [np.array(array[first : first + step]) for array in arrays]
+            with LAYER_LOCK:
+                indices = self.graph.forward(chunk, False, operations=earlier)[source]
+            checks.check_indices(
+                indices, f"The output of '{earlier[-1].layer.name}'", limit, noun, first
+            )
+
+
+def unwrap(data: Any, rank: int) -> Any:
+    """Take a whole data set out of a list of one, in which Keras users often pass it."""
+    if isinstance(data, list | tuple) and len(data) == 1 and getattr(data[0], "ndim", 0) >= rank:
+        return data[0]
+    return data
+
+
+def shape_of(x: Any) -> Shape:
+    """Return the input shape that a model without one should be built for."""
+    if isinstance(x, Mapping):
+        raise ValueError("A Sequential model without an Input takes one array, not a dict.")
+    return (None, *(checks.as_numbers(x, "x").shape[1:] or (1,)))
+
+
+def _by_name(data: Any, expected: list[str] | None, what: str) -> Any:
+    given = checks.column_names(data)
+    if expected is None or given is None or given == expected:
+        return data
+    missing = [name for name in expected if name not in given]
+    unknown = [name for name in given if name not in expected]
+    if missing or unknown:
+        raise ValueError(
+            f"The columns of {what} differ from those the model was trained on. "
+            f"Missing: {missing}. Unexpected: {unknown}."
+        )
+    if len(set(given)) < len(given) or len(given) != len(expected):
+        raise ValueError(f"Repeated column names keep {what} from being matched to {expected}.")
+    return checks.as_numbers(data, what)[:, [given.index(name) for name in expected]]

@@ -1,0 +1,241 @@
+"""The steps that involve a loss: forward, score, backward, update."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from layerkit import regularizers
+from layerkit.models.graph import Graph, Tape, add_gradient
+from layerkit.parameter import Array, Parameter
+from layerkit.training.head import Head, Measure
+from layerkit.training.predictor import make_step, roomy_batch
+from layerkit.training.recipe import Recipe
+from layerkit.training.runner import Runner
+
+if TYPE_CHECKING:
+    from layerkit.models.network import Network
+
+# Compiling is chosen once NumPy would have spent about this many seconds on the same work.
+_WORTH_COMPILING = 0.03
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a batch holds: the inputs, the targets and, if `weighted`, weights for each output.
+
+    Attributes:
+        multi_label: For each output, whether several of its classes can be right at once.
+    """
+
+    weighted: bool
+    multi_label: tuple[bool, ...]
+
+
+@dataclass
+class Selection:
+    """The weights that are being trained, and the penalties on them."""
+
+    weights: list[Parameter]
+    penalties: list[tuple[Parameter, regularizers.Regularizer]]
+
+
+@dataclass
+class Pass:
+    """The outcome of a forward pass, with the gradients that start a backward one."""
+
+    sums: list[Array]
+    tape: Tape
+    values: list[Any]
+    gradients: dict[int, Array]
+
+
+StepFunction = Callable[["Objective", Layout, list[Array]], list[Array]]
+
+
+class Objective:
+    """A model with its losses and metrics. It keeps a runner for each kind of step."""
+
+    def __init__(self, network: Network, recipe: Recipe) -> None:
+        topology = network.require_topology()
+        self.network, self.recipe = network, recipe
+        self.graph = Graph(topology, network.dtype, expose_logits=True)
+        self.roomy_batch = roomy_batch(self.graph)
+        ports = topology.outputs
+        outputs = zip(
+            self.graph.outputs,
+            ports.names,
+            ports.tensors,
+            recipe.losses,
+            recipe.loss_weights,
+            strict=True,
+        )
+        self.heads = [
+            Head(self.graph, value, name, tensor.shape, loss, factor)
+            for value, name, tensor, loss, factor in outputs
+        ]
+        self.selection = Selection([], [])
+        self.wanted: frozenset[int] = frozenset()
+        self.weights = network.weights
+        self._runners: dict[tuple[StepFunction, Layout], Runner] = {}
+        self._measures: dict[tuple[bool, ...], list[list[Measure]]] = {}
+        self._work_per_row = self.graph.work_per_row()
+        self._weight_count = network.count_params()
+        self.measures((False,) * len(self.heads))
+
+    def refresh(self) -> None:
+        """Notice frozen layers, changed regularizers and changed activations."""
+        for head in self.heads:
+            head.check()
+        weights = self.network.trainable_weights
+        penalties = {
+            weight: regularizer
+            for layer in self.network.family()
+            for weight in layer.own_weights()
+            if (regularizer := regularizers.get(vars(layer).get(f"{weight.name}_regularizer")))
+        }
+        selection = Selection(weights, [(w, penalties[w]) for w in weights if w in penalties])
+        if selection != self.selection:
+            vars(self.selection).update(vars(selection))
+            self.wanted = self.graph.affected_by(weights)
+            self.weights = self.network.weights
+
+    def runner(self, function: StepFunction, layout: Layout) -> Runner:
+        """Return the runner for one kind of step, up to date and ready to run."""
+        optimizer = self.recipe.optimizer if function is train_step else None
+        if optimizer:
+            optimizer.build(self.selection.weights)
+        if (function, layout) not in self._runners:
+            metrics = [m.metric for measures in self.measures(layout.multi_label) for m in measures]
+            parts = [*self.graph.layers, *self.recipe.losses, *metrics, self.selection]
+            step = make_step(
+                functools.partial(function, self, layout), [*parts, *filter(None, [optimizer])]
+            )
+            self._runners[function, layout] = Runner(step, self.recipe.engine)
+        runner = self._runners[function, layout]
+        runner.refresh()
+        return runner
+
+    def measures(self, multi_label: tuple[bool, ...]) -> list[list[Measure]]:
+        """Return each output's metrics."""
+        if multi_label not in self._measures:
+            taken = self.loss_names()
+            self._measures[multi_label] = [
+                list(self._measures_of(index, flag, taken))
+                for index, flag in enumerate(multi_label)
+            ]
+        return self._measures[multi_label]
+
+    def _measures_of(self, index: int, multi_label: bool, taken: list[str]) -> Iterator[Measure]:
+        head = self.heads[index]
+        prefix = f"{head.name}_" if len(self.heads) > 1 else ""
+        for weighted, choices in (False, self.recipe.metrics), (True, self.recipe.weighted_metrics):
+            for choice in choices[index]:
+                own = choice if isinstance(choice, str) else choice.name
+                candidates = [own, *[f"weighted_{own}"] * weighted]
+                candidates += [f"{own}_{count + 1}" for count in range(len(taken))]
+                taken.append(next(prefix + c for c in candidates if prefix + c not in taken))
+                yield head.measure(choice, taken[-1], weighted, multi_label)
+
+    def loss_names(self) -> list[str]:
+        """Return the names of the total loss and, with several outputs, of each one's."""
+        return ["loss", *(f"{head.name}_loss" for head in self.heads if len(self.heads) > 1)]
+
+    def log_names(self, layout: Layout) -> list[str]:
+        """Return the names of everything that a step measures."""
+        return self.loss_names() + [m.name for ms in self.measures(layout.multi_label) for m in ms]
+
+    def logs(self, layout: Layout, sums: Sequence[Array], rows: int) -> dict[str, list[Any]]:
+        """Turn a step's sums into the loss and the metrics of each epoch."""
+        totals = iter(sums)
+        logs = {name: (next(totals) / rows).tolist() for name in self.loss_names()}
+        for measures in self.measures(layout.multi_label):
+            for measure in measures:
+                result = measure.metric.result([next(totals) for _ in range(measure.count)])
+                logs[measure.name] = np.asarray(result).tolist()
+        return logs
+
+    def step_seconds(self, batch_size: int) -> float:
+        """Estimate a NumPy training step's time from shapes alone, so that it is reproducible."""
+        calls = 40e-6 + 15e-6 * len(self.graph.operations)
+        return calls + 3e-9 * self._weight_count + 1e-10 * self._work_per_row * batch_size
+
+    def steps_before_compiling(self, batch_size: int) -> int:
+        """Return the most steps that are better left to NumPy."""
+        return int(_WORTH_COMPILING / self.step_seconds(batch_size))
+
+    def compiling_pays(self, steps: float, batch_size: int) -> bool:
+        """Whether this many steps are worth compiling."""
+        return steps > self.steps_before_compiling(batch_size)
+
+    def forward(
+        self,
+        layout: Layout,
+        batch: list[Array],
+        training: bool,
+        scale: float | None,
+        measure: bool = True,
+    ) -> Pass:
+        """Run the model and its losses. Gradients are those of `scale` times the summed loss."""
+        inputs, outputs = self.graph.input_count, len(self.heads)
+        tape: Tape = []
+        values = self.graph.forward(batch[:inputs], training, None if scale is None else tape)
+        gradients: dict[int, Array] = {}
+        losses, totals = [], []
+        for index, head in enumerate(self.heads):
+            y_true = head.loss.cast(batch[inputs + index], self.graph.dtype)
+            scores, value, backward = head.score(values, y_true)
+            weight = ones = np.ones_like(scores, dtype=self.graph.dtype)
+            if layout.weighted:
+                weight = self.graph.cast(batch[inputs + outputs + index])
+                scores = scores * weight
+            losses.append(scores.sum() if head.factor == 1 else scores.sum() * head.factor)
+            if scale is not None:
+                add_gradient(gradients, value, backward(weight * (scale * head.factor)))
+            if measure:
+                measures = self.measures(layout.multi_label)[index]
+                totals += head.totals(measures, y_true, values[head.value], ones, weight)
+        total = sum(losses[1:], losses[0])
+        for parameter, penalty in self.selection.penalties:
+            total = total + penalty(parameter.value) * batch[0].shape[0]
+        return Pass([total, *(losses if outputs > 1 else ()), *totals], tape, values, gradients)
+
+    def weight_gradients(self, done: Pass, penalty_scale: float = 1) -> list[Array]:
+        """Finish the backward pass, and return the gradient of each trainable weight."""
+        self.graph.backward(done.tape, done.values, done.gradients, self.wanted)
+        for weight, penalty in self.selection.penalties:
+            pull = penalty.gradient(weight.value)
+            weight.grad = weight.grad + (pull if penalty_scale == 1 else pull * penalty_scale)
+        return [weight.grad for weight in self.selection.weights]
+
+
+@contextmanager
+def fresh_gradients(weights: Sequence[Parameter]) -> Iterator[None]:
+    """Start from zero gradients, and release them at the end."""
+    for weight in weights:
+        weight.clear_grad()
+    try:
+        yield
+    finally:
+        for weight in weights:
+            weight.clear_grad()
+
+
+def train_step(objective: Objective, layout: Layout, batch: list[Array]) -> list[Array]:
+    """Update the weights from one batch, and return its sums."""
+    optimizer = objective.recipe.optimizer
+    assert optimizer is not None
+    with fresh_gradients(objective.weights):
+        done = objective.forward(layout, batch, training=True, scale=1 / batch[0].shape[0])
+        optimizer.step(objective.weight_gradients(done), objective.selection.weights)
+    return done.sums
+
+
+def evaluation_step(objective: Objective, layout: Layout, batch: list[Array]) -> list[Array]:
+    """Return one batch's sums."""
+    return objective.forward(layout, batch, training=False, scale=None).sums

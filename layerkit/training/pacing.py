@@ -1,0 +1,43 @@
+"""Cutting work into calls that are short enough for Ctrl-C and progress bars."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from layerkit.parameter import Array
+from layerkit.training.runner import Runner
+
+_SECONDS_PER_CALL = 0.07
+
+
+class Pace:
+    """Keeps `steps` at about as many as fit in one call. No result may depend on it."""
+
+    def __init__(self, estimated_step_seconds: float) -> None:
+        self.steps = max(1, int(_SECONDS_PER_CALL / estimated_step_seconds / 4))
+
+    @contextmanager
+    def timing(self, steps: int) -> Iterator[None]:
+        """Learn from how long this many steps take."""
+        start = time.perf_counter()
+        yield
+        seconds = max(time.perf_counter() - start, 1e-6)
+        self.steps = max(
+            1, min(int(steps * _SECONDS_PER_CALL / seconds), 16 * max(steps, self.steps), 2**24)
+        )
+
+
+def sum_over(
+    runner: Runner, arrays: list[Array], rows: Array, batch_size: int, pace: Pace, pays: bool
+) -> list[Array]:
+    """Run a step that changes nothing over these rows, and return its sums."""
+    sums: list[Array] = []
+    done = 0
+    while done < len(rows):
+        part = rows[done : done + pace.steps * batch_size]
+        with pace.timing(-(-len(part) // batch_size)):
+            sums = runner.accumulate(
+                arrays, part[None], batch_size, [s[0] for s in sums] or None, pays
+            )
+        done += len(part)
+    return sums

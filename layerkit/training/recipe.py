@@ -1,0 +1,85 @@
+"""The arguments of `compile`, as objects, and sorted by output."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from layerkit import losses, metrics
+from layerkit.errors import number
+from layerkit.models.topology import in_order
+from layerkit.optimizers import Optimizer
+from layerkit.training.runner import EngineChoice
+
+ACCURACY = "accuracy", "acc"  # these stay names until the output and the targets are known
+
+MetricChoice = metrics.Metric | str
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a model is trained. Each list has one entry for each output."""
+
+    optimizer: Optimizer | None
+    losses: list[losses.Loss]
+    loss_weights: list[float]
+    metrics: list[list[MetricChoice]]
+    weighted_metrics: list[list[MetricChoice]]
+    engine: EngineChoice
+
+    @classmethod
+    def read(
+        cls,
+        names: list[str],
+        optimizer: Optimizer | None,
+        loss: Any,
+        loss_weights: Any,
+        plain: Any,
+        weighted: Any,
+        engine: EngineChoice,
+    ) -> Self:
+        """Accept the forms that Keras does: one for all outputs, a list, or a dict by name."""
+        chosen = [] if loss is None else _for_each(loss, names, "`loss`")
+        if isinstance(loss_weights, Mapping):
+            loss_weights = dict.fromkeys(names, 1.0) | dict(loss_weights)
+        factors = _for_each(1.0 if loss_weights is None else loss_weights, names, "`loss_weights`")
+        return cls(
+            optimizer,
+            [losses.get(identifier) for identifier in chosen],
+            [number("loss_weights", factor) for factor in factors],
+            _metrics(plain, names, "`metrics`"),
+            _metrics(weighted, names, "`weighted_metrics`"),
+            engine,
+        )
+
+    def arguments(self) -> dict[str, Any]:
+        """Return arguments for `compile` that give this recipe."""
+        arguments = dict(vars(self))
+        arguments["loss"] = arguments.pop("losses") or None
+        return arguments
+
+
+def _for_each(value: Any, names: list[str], what: str) -> list[Any]:
+    if not isinstance(value, Mapping | list | tuple):
+        return [value] * len(names)
+    if isinstance(value, Mapping) or len(value) != len(names):
+        if len(names) == 1 and not isinstance(value, Mapping):
+            raise ValueError(f"{what} has {len(value)} items, but the model has one output.")
+        return in_order(value, names, what)
+    return list(value)
+
+
+def _metrics(value: Any, names: list[str], what: str) -> list[list[MetricChoice]]:
+    if isinstance(value, Mapping):
+        value = {name: [] for name in names} | dict(value)
+    elif len(names) == 1 and not any(isinstance(item, list | tuple) for item in _listed(value)):
+        value = [_listed(value)]
+    return [
+        [item if item in ACCURACY else metrics.get(item) for item in _listed(items)]
+        for items in _for_each(value, names, what)
+    ]
+
+
+def _listed(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple) else [value]

@@ -1,0 +1,172 @@
+"""Targets, sample weights and class weights, and the split into training and validation rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from layerkit import checks, losses
+from layerkit.errors import number
+from layerkit.models.topology import in_order
+from layerkit.parameter import Array
+from layerkit.training.head import Head
+from layerkit.training.inputs import unwrap
+from layerkit.training.objective import Layout, Objective
+
+if TYPE_CHECKING:
+    from layerkit.models.model import Model
+
+
+@dataclass(frozen=True)
+class Data:
+    """Checked arrays, in the order that `layout` describes, and the rows of them to use."""
+
+    arrays: list[Array]
+    rows: Array
+    layout: Layout
+
+
+def read(
+    objective: Objective, inputs: list[Array], y: Any, sample_weight: Any, prefix: str = ""
+) -> Data:
+    """Check the targets and the weights against the inputs and the losses."""
+    heads, count = objective.heads, len(inputs[0])
+    names = [head.name for head in heads]
+
+    def column(data: Any, what: str) -> Array:
+        array = checks.as_numbers(data, what)
+        if len(array) != count:
+            raise ValueError(f"{prefix}x has {count} rows, but {what} has {len(array)}.")
+        checks.check_finite(array, what, objective.network.dtype)
+        return array
+
+    if y is None:
+        raise ValueError(f"{prefix}y is None, but a loss needs targets.")
+    targets = []
+    for head, item in zip(
+        heads, in_order(unwrap(y, 1 + (count == 1)), names, f"{prefix}y"), strict=True
+    ):
+        what = f"{prefix}y" if len(heads) == 1 else f"{prefix}y['{head.name}']"
+        array = column(item, what)
+        targets.append(head.loss.align(array, head.shape, what))
+        head.loss.check_targets(array, head.shape, what)
+
+    weights = []
+    if sample_weight is not None:
+        what = f"{prefix}sample_weight"
+        for_each = isinstance(sample_weight, Mapping) or (
+            len(heads) > 1
+            and isinstance(sample_weight, list | tuple)
+            and len(sample_weight) == len(heads)
+            and np.ndim(sample_weight[0])
+        )
+        for item in (
+            in_order(sample_weight, names, what) if for_each else [sample_weight] * len(heads)
+        ):
+            array = column(item, what)
+            if array.size != count:
+                raise ValueError(f"{what} must have shape ({count},), not {array.shape}.")
+            checks.check_range(array, what, 0, np.inf, "weights cannot be negative")
+            weights.append(array.reshape(count))
+
+    layout = Layout(bool(weights), tuple(map(_is_multi_label, heads, targets)))
+    return Data([*inputs, *targets, *weights], np.arange(count, dtype=np.int64), layout)
+
+
+def _is_multi_label(head: Head, y: Array) -> bool:
+    if not isinstance(head.loss, losses.BinaryCrossentropy) or y.ndim == 1 or y.shape[-1] == 1:
+        return False
+    return any(((chunk > 0.5).sum(axis=-1) != 1).any() for _, chunk in checks.chunks(y))
+
+
+def _classes(head: Head, y: Array) -> tuple[Array, int] | None:
+    """Return each row's class and the number of classes, if the targets are classes."""
+    if head.loss.takes_labels:
+        return (y.astype(np.int64), head.shape[-1]) if y.ndim == 1 else None
+    if y.ndim > 2:
+        return None
+    y = y.reshape(len(y), -1)
+    for _, chunk in checks.chunks(y):
+        zero_or_one = ((chunk == 0) | (chunk == 1)).all()
+        one_hot = zero_or_one and (y.shape[1] == 1 or (chunk.sum(axis=1) == 1).all())
+        if not one_hot and not isinstance(head.loss, losses.CategoricalCrossentropy):
+            return None
+    return (y[:, 0].astype(np.int64), 2) if y.shape[1] == 1 else (y.argmax(axis=1), y.shape[1])
+
+
+def weigh_classes(
+    objective: Objective, data: Data, class_weight: Mapping[int, float] | None
+) -> Data:
+    """Give each row the weight of its class. Classes that are not listed count once."""
+    if class_weight is None:
+        return data
+    if data.layout.weighted:
+        raise ValueError("Give `class_weight` or `sample_weight`, not both.")
+    found = _classes(objective.heads[0], data.arrays[-1]) if len(objective.heads) == 1 else None
+    if found is None or not isinstance(class_weight, Mapping):
+        raise ValueError(
+            "`class_weight` must be a dict, for a model with one output and one class in each "
+            "row of y. Otherwise use `sample_weight`."
+        )
+    labels, count = found
+    table = np.ones(count, objective.graph.dtype)
+    for key, weight in class_weight.items():
+        if key not in range(count):
+            classes = list(range(count)) if count <= 50 else f"0 to {count - 1}"
+            raise ValueError(f"`class_weight` has the key {key!r}, but the classes are {classes}.")
+        table[int(key)] = number(f"class_weight[{key}]", weight)
+    return Data([*data.arrays, table[labels]], data.rows, replace(data.layout, weighted=True))
+
+
+def hold_out(
+    model: Model,
+    objective: Objective,
+    data: Data,
+    share: float,
+    given: Sequence[Any] | None,
+    shuffle: bool,
+) -> tuple[Data, Data | None]:
+    """Return the training data, and the validation data if there is any."""
+    share = number("validation_split", share or 0, below=1)
+    if given is not None:
+        if share:
+            raise ValueError("Give `validation_data` or `validation_split`, not both.")
+        if not isinstance(given, list | tuple) or len(given) not in (2, 3):
+            raise ValueError("`validation_data` must be (x, y) or (x, y, sample_weight).")
+        x, y, weight, *_ = *given, None
+        inputs = model.predictor().reader.read(x, model.input_columns, "validation x")
+        validation = read(objective, inputs, y, weight, "validation ")
+        # Accuracy must mean the same on both, whichever of them shows several labels in a row.
+        flags = tuple(map(max, data.layout.multi_label, validation.layout.multi_label))
+        return _relabel(data, flags), _relabel(validation, flags)
+    if not share:
+        return data, None
+    count = len(data.rows)
+    kept = int(count * (1 - share) + 1e-9)
+    if not 0 < kept < count:
+        raise ValueError(f"validation_split={share} of {count} rows leaves one side with none.")
+    held = np.arange(count) >= kept
+    if shuffle:
+        first = objective.graph.input_count
+        found = filter(None, map(_classes, objective.heads, data.arrays[first:]))
+        held = _stratified(
+            next(found, (np.zeros(count, np.int64), 1))[0], count - kept, model.split_seed
+        )
+    return replace(data, rows=data.rows[~held]), replace(data, rows=data.rows[held])
+
+
+def _relabel(data: Data, multi_label: tuple[bool, ...]) -> Data:
+    return replace(data, layout=replace(data.layout, multi_label=multi_label))
+
+
+def _stratified(labels: Array, size: int, seed: int) -> Array:
+    """Mark `size` random rows, evenly spaced along the rows sorted by class."""
+    count = len(labels)
+    shuffled = np.random.default_rng(seed).permutation(count)
+    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    held = np.zeros(count, bool)
+    held[by_class[((np.arange(size) + 0.5) * (count / size)).astype(np.int64)]] = True
+    return held

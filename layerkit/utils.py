@@ -1,0 +1,25 @@
+"""Small helpers, under Keras's names."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from layerkit import checks, special
+from layerkit.config import custom_object_scope
+from layerkit.parameter import Array
+from layerkit.plots import plot_model
+from layerkit.random import set_random_seed
+
+__all__ = ["custom_object_scope", "plot_model", "set_random_seed", "to_categorical"]
+
+
+def to_categorical(x: ArrayLike, num_classes: int | None = None) -> Array:
+    """Turn class numbers into one-hot float32 rows. A last axis of length 1 is dropped first."""
+    if np.ndim(x) == 0:
+        return to_categorical(np.reshape(x, 1), num_classes).reshape(-1)
+    labels = checks.as_numbers(x, "x")
+    checks.check_finite(labels, "x", "float32")
+    if labels.ndim > 1 and labels.shape[-1] == 1:
+        labels = labels[..., 0]
+    classes = num_classes or max(int(labels.max()), 0) + 1
+    checks.check_indices(labels, "x", classes, "labels")
+    return special.one_hot(labels, classes).astype(np.float32)
