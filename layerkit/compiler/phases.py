@@ -12,7 +12,9 @@ from layerkit.compiler.kernels import Access, Kernel
 from layerkit.compiler.simplify import BLOCK, LONG_SUM
 from layerkit.compiler.target import Vectors
 
-HANDOVER_CYCLES = 2500  # to start a phase on another core, and to learn that it has ended
+HANDOVER_CYCLES = 4000  # to start a phase on another core, and to learn that it has ended
+LIGHT_CYCLES = 1250  # a kernel this quick does not start a phase of its own
+LEAST_SHARED_CYCLES = 40_000  # a shorter step is not worth keeping another core busy
 BYTES_PER_CYCLE = 16  # from one core's cache to another's
 CACHE_BYTES = 512 * 1024  # what one operand may take of a core's own cache
 MOST_TASKS = 8  # for an axis that is not long enough to be cut into blocks
@@ -55,6 +57,7 @@ def _splittable(kernel: Kernel) -> list[int]:
 class _Planner:
     def __init__(self, kernels: list[Kernel], vectors: Vectors) -> None:
         self.vectors = vectors
+        self.may_share = sum(kernel.tiling.cycles for kernel in kernels) >= LEAST_SHARED_CYCLES
         self.written = {access.buffer.memory for kernel in kernels for access in kernel.writes}
         # The kernels still to be placed, each with the earlier ones that it must follow.
         self.waiting = {
@@ -68,7 +71,7 @@ class _Planner:
             ready = [
                 k for k, needs in self.waiting.items() if self.waiting.keys().isdisjoint(needs)
             ]
-            light = [k for k in ready if k.tiling.cycles < HANDOVER_CYCLES / 2 and not k.block]
+            light = [k for k in ready if k.tiling.cycles < LIGHT_CYCLES and not k.block]
             phase = Phase(light) if light else self._best_phase(ready[0])
             for kernel in phase.kernels:
                 del self.waiting[kernel]
@@ -83,7 +86,12 @@ class _Planner:
         best = max(options, key=self._gain, default=None)
         if best is None:
             return Phase([first])
-        best.threaded = self._gain(best) > 0
+        # A cut that suits a light first kernel may be a poor one for the real work behind it.
+        heaviest = max(best.kernels, key=lambda kernel: kernel.tiling.cycles)
+        rivals = (self._grow(heaviest, axis, chunk) for axis, chunk in self._cuts(heaviest))
+        if best.extent < LONG_SUM and any(self._gain(rival) > self._gain(best) for rival in rivals):
+            return Phase([first])
+        best.threaded = self.may_share and self._gain(best) > 0
         return best if best.threaded or best.extent >= LONG_SUM else Phase([first])
 
     def _cuts(self, kernel: Kernel) -> Iterator[tuple[int, int]]:
@@ -124,17 +132,20 @@ class _Planner:
         busiest = min(-(-phase.tasks // 2) * phase.chunk / phase.extent, 1)
         saved = (1 - busiest) * sum(kernel.tiling.cycles for kernel in phase.kernels)
         made_here = {access.buffer for kernel in phase.kernels for access in kernel.writes}
-        moved = {}
-        for kernel, axis in phase.split.items():
-            for access in kernel.reads:
-                size = access.buffer.bytes
-                changes = access.buffer.memory in self.written
-                if access.lookup or access.buffer in made_here:
-                    continue
-                if axis in access.axes:
-                    moved[access.buffer] = changes * size / 4  # it may be in place already
-                else:
-                    moved[access.buffer] = (
-                        size * phase.tasks / 2 if size > CACHE_BYTES else changes * size
-                    )
+        moved = {
+            access.buffer: self._bytes_moved(access, axis, phase.tasks)
+            for kernel, axis in phase.split.items()
+            for access in kernel.reads
+            if not access.lookup and access.buffer not in made_here
+        }
         return saved - sum(moved.values()) / BYTES_PER_CYCLE - HANDOVER_CYCLES
+
+    def _bytes_moved(self, access: Access, axis: int, tasks: int) -> float:
+        buffer = access.buffer
+        changes = buffer.memory in self.written
+        if axis in access.axes:  # the other core needs half, and may have made that itself
+            return changes * buffer.bytes / 4
+        if buffer.bytes > CACHE_BYTES:
+            return buffer.bytes * tasks / 2
+        # Both cores read all of it, and the next write has to take it back from one.
+        return changes * buffer.bytes * 2

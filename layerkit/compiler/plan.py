@@ -8,6 +8,7 @@ from layerkit.compiler.kernels import Buffer
 from layerkit.compiler.layout import lay_out
 from layerkit.compiler.memory import Arena, plan_memory
 from layerkit.compiler.phases import Phase, plan_phases
+from layerkit.compiler.prefetch import Prefetch, plan_prefetch
 from layerkit.compiler.program import Program
 from layerkit.compiler.simplify import simplify
 from layerkit.compiler.target import Target, Vectors
@@ -19,6 +20,7 @@ class Plan:
     phases: list[Phase]
     after: Phase
     arena: Arena
+    prefetch: Prefetch | None
     rows: int  # that one step covers
     target: Target
     vectors: Vectors
@@ -61,7 +63,7 @@ def make_plan(loop: Loop, target: Target) -> Plan:
     before, step, after = lay_out(fuse(program, squeezed_ports), vectors, many_steps)
     phases = plan_phases(step, vectors)
     arena = plan_memory(phases, before + after, vectors)
-    return Plan(Phase(before), phases, Phase(after), arena, rows, target, vectors)
+    return Plan(Phase(before), phases, Phase(after), arena, plan_prefetch(step, rows), rows, target, vectors)
 
 
 def _main_itemsize(program: Program) -> int:

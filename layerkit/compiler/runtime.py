@@ -6,7 +6,8 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from layerkit.compiler.batches import Loop
-from layerkit.compiler.emit.module import Slot, write_module
+from layerkit.compiler.emit.frame import Slot
+from layerkit.compiler.emit.module import write_module
 from layerkit.compiler.jit import MachineCode
 from layerkit.compiler.plan import make_plan
 from layerkit.compiler.target import Target, current_target

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 
 from layerkit.compiler.batches import Loop
-from layerkit.compiler.emit.module import Slot
+from layerkit.compiler.emit.frame import Slot
 from layerkit.compiler.kernels import Port
 from layerkit.compiler.program import Program
 from layerkit.compiler.runtime import Executable, Frame

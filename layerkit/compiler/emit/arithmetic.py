@@ -98,6 +98,8 @@ class Arithmetic:
         value, kind = self.function.value, self.type(dtype)
         if op in BINARY:
             return value(f"{BINARY[op]['fiub'.index(dtype.kind)]} {kind} {', '.join(args)}")
+        if op == "sqrt" and kind == "<16 x float>":
+            return self._refined_root(args[0], dtype)
         if op in FLOAT_INTRINSICS and dtype.kind == "f":
             typed = ", ".join(f"{kind} {arg}" for arg in args)
             return value(f"call {kind} @llvm.{FLOAT_INTRINSICS[op]}({typed})")
@@ -139,6 +141,22 @@ class Arithmetic:
         else:
             instruction = ("sext" if old.kind == "i" else "zext") if grows else "trunc"
         return self.function.value(f"{instruction} {source} {a} to {target}")
+
+    def _refined_root(self, x: str, dtype: DType) -> str:
+        """AVX-512's estimate of 1/√x and a step of Newton's method. This is within one unit in the
+        last place, and leaves the slow divider free for the division that usually follows."""
+        value, kind = self.function.value, self.type(dtype)
+        inverse = value(
+            f"call {kind} @llvm.x86.avx512.rsqrt14.ps.512({kind} {x}, {kind} poison, i16 -1)"
+        )
+        root = value(f"fmul {kind} {x}, {inverse}")
+        error = self.apply("subtract", dtype, x, self.apply("multiply", dtype, root, root))
+        slope = value(f"fmul {kind} {inverse}, {self.literal(0.5, dtype)}")
+        refined = self.apply("add", dtype, root, self.apply("multiply", dtype, error, slope))
+        # 0 and infinity give NaN above, and are their own roots.
+        own_root = value(f"fcmp ueq {kind} {root}, zeroinitializer")
+        own_root = self.apply("multiply", BOOL, own_root, value(f"fcmp oge {kind} {x}, zeroinitializer"))
+        return self.select(own_root, x, refined, dtype)
 
     def _extreme(self, loses: str, dtype: DType, a: str, b: str) -> str:
         result = self.select(self.apply(loses, dtype, a, b), b, a, dtype)  # keeps a NaN in a

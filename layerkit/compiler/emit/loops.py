@@ -1,5 +1,6 @@
 """Writes the loops of one kernel, with its running sums held in vector registers."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -30,9 +31,9 @@ def _starting_value(combine: str, dtype: DType) -> Any:
 
 
 class KernelWriter:
-    """Writes a function of `%task` and of a pointer, `%b0` and so on, for each buffer."""
+    """Writes a function of `%frame`, `%task` and of a pointer, `%b0` and so on, for each buffer."""
 
-    def __init__(self, kernel: Kernel, phase: Phase, vectors: Vectors) -> None:
+    def __init__(self, kernel: Kernel, phase: Phase, vectors: Vectors, prefetches: bool) -> None:
         self.kernel = kernel
         self.vectors = vectors
         self.function = function = Function()
@@ -50,6 +51,11 @@ class KernelWriter:
             self.stretches[axis] = [min(phase.chunk, phase.extent - start) for start in starts]
         # Instructions in the code that finishes and stores one vector.
         self.store_size = kernel.store_operations + 2 * len(kernel.store_loads + kernel.writes)
+
+        self.tiles_done = function.scratch(8) if prefetches else None
+        if self.tiles_done:
+            function.do(f"store i64 0, ptr {self.tiles_done}")
+        self.tallest = 1
 
     def write(self) -> str:
         kernel, (lane, inner, row, _) = self.kernel, self.kernel.tiling
@@ -212,6 +218,7 @@ class KernelWriter:
         ragged = any(stretch % height for stretch in heights)
         in_panel = not ragged and self.vectors.panel % height == 0
         start, stop = (0, 1) if row is None else self.ranges[row]
+        self.tallest = max(self.tallest, height)
         for first in function.loop(start, stop, height):
             # The last tile moves back to fit, and then skips the rows that are already done.
             top = function.least(first, function.subtract(stop, height)) if ragged else first
@@ -227,6 +234,7 @@ class KernelWriter:
                 for down in range(height)
                 for across, lanes in columns
             ]
+            self._prefetch()
             sums = self._start_sums(columns[0][1], len(cells))
             for term in self._terms(range(kernel.rank, len(kernel.extents)), sums):
                 sums.values = [
@@ -239,6 +247,19 @@ class KernelWriter:
             else:
                 rows = function.loop(function.subtract(first, top) if ragged else 0, height)
                 self._store_in_loop(sums, point, top, rows, panel, length)
+
+    def _prefetch(self) -> None:
+        if self.tiles_done:
+            done = self.function.fresh(f"load i64, ptr {self.tiles_done}")
+            self.function.do(f"store i64 {self.function.add(done, 1)}, ptr {self.tiles_done}")
+            self.function.do(f"call void @prefetch(ptr %frame, i64 %task, i64 {done})")
+
+    def tiles_per_task(self) -> int:
+        """At least this many tiles are in a whole task. Ask after `write`."""
+        lane, _, row, _ = self.kernel.tiling
+        sizes = {lane: self.vectors.panel, row: self.tallest}
+        axes = range(1 if self.kernel.block else 0, self.kernel.rank)
+        return math.prod(-(-self.stretches[axis][0] // sizes.get(axis, 1)) for axis in axes)
 
     def _store_in_loop(
         self,

@@ -1,37 +1,21 @@
-"""Writes the functions that tie the kernels together: phases, the batch loop and the entry points.
-
-`run(frame)` is the way in. A frame is an array of 64-bit words, named by `Slot`, followed by the
-address of each input.
-"""
+"""Writes what ties the kernels together: phases, the batch loop and the entry points."""
 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import IntEnum
 
 from layerkit.compiler.emit.builder import Function, Integer
 from layerkit.compiler.emit.expressions import Index, locate
+from layerkit.compiler.emit.frame import Slot, read, write
 from layerkit.compiler.emit.loops import KernelWriter
-from layerkit.compiler.emit.team import team_functions
+from layerkit.compiler.emit.team import team_functions, team_if_faster
 from layerkit.compiler.emit.transpose import transpose_function
 from layerkit.compiler.indexing import identity
 from layerkit.compiler.kernels import Buffer
 from layerkit.compiler.phases import Phase
 from layerkit.compiler.plan import Plan
-
-
-class Slot(IntEnum):
-    ARENA = 0
-    TEAM = 1  # 0 to work alone
-    PASSES = 2
-    STEPS = 3  # in each pass
-    FIRST_ROW = 4
-    ROWS_PER_PASS = 5
-    THEN = 6  # if not 0, another program's `one_pass`, to call after each pass
-    THEN_FRAME = 7
-    PASS = 8  # these two say how far the run has got
-    ROW = 9
-    INPUTS = 10
+from layerkit.compiler.prefetch import Prefetch
+from layerkit.parameter import CACHE_LINE
 
 
 def write_module(plan: Plan) -> str:
@@ -73,29 +57,34 @@ class _ModuleWriter:
     def _run(self) -> str:
         function = Function()
         with self._flushing_denormals(function):
-            for number in function.loop(0, _read(function, Slot.PASSES)):
+            for number in function.loop(0, read(function, Slot.PASSES)):
                 function.do(f"call void @one_pass(ptr %frame, i64 {number})")
-                then = _read(function, Slot.THEN, "ptr")
+                then = read(function, Slot.THEN, "ptr")
                 with function.when(function.value(f"icmp ne ptr {then}, null")):
-                    frame = _read(function, Slot.THEN_FRAME, "ptr")
+                    frame = read(function, Slot.THEN_FRAME, "ptr")
                     function.do(f"call void {then}(ptr {frame}, i64 {number})")
         return function.text()
 
     def _one_pass(self) -> str:
         function, plan = Function(), self.plan
-        function.do(f"store i64 %pass, ptr {function.offset('%frame', 'i64', Slot.PASS.value)}")
-        done = function.value(f"mul i64 %pass, {_read(function, Slot.ROWS_PER_PASS)}")
-        first_row = function.add(done, _read(function, Slot.FIRST_ROW))
+        write(function, Slot.PASS, "%pass")
+        done = function.value(f"mul i64 %pass, {read(function, Slot.ROWS_PER_PASS)}")
+        first_row = function.add(done, read(function, Slot.FIRST_ROW))
         self._phase(function, plan.before)
-        for step in function.loop(0, _read(function, Slot.STEPS)):
+        steps = read(function, Slot.STEPS)
+        for step in function.loop(0, steps):
             row = function.add(first_row, function.times(step, plan.rows))
-            function.do(f"store i64 {row}, ptr {function.offset('%frame', 'i64', Slot.ROW.value)}")
-            for phase in plan.phases:
-                self._phase(function, phase)
+            write(function, Slot.ROW, row)
+            if plan.prefetch:
+                more = function.least(function.subtract(steps, function.add(step, 1)), 1)
+                write(function, Slot.AHEAD, function.times(more, plan.rows))
+            with team_if_faster(function, plan) as team:
+                for phase in plan.phases:
+                    self._phase(function, phase, team)
         self._phase(function, plan.after)
         return function.text()
 
-    def _phase(self, function: Function, phase: Phase) -> None:
+    def _phase(self, function: Function, phase: Phase, team: str = "null") -> None:
         if not phase.kernels:
             return
         name = self._define("phase", f"(ptr %frame, i64 %task, i64 %thread) #0 {self._task(phase)}")
@@ -106,32 +95,58 @@ class _ModuleWriter:
 
         if not phase.threaded:
             return alone()
-        team = _read(function, Slot.TEAM, "ptr")
         with function.when(function.value(f"icmp eq ptr {team}, null")):
             alone()
         with function.when(function.value(f"icmp ne ptr {team}, null")):
             function.do(f"call void @share(ptr {team}, ptr {name}, ptr %frame, i64 {phase.tasks})")
 
     def _task(self, phase: Phase) -> str:
-        function = Function()
+        function, prefetch = Function(), self.plan.prefetch
         for kernel in phase.kernels:
             parameters = "".join(f", ptr noalias %b{n}" for n in range(len(kernel.buffers)))
-            body = KernelWriter(kernel, phase, self.plan.vectors).write()
-            name = self._define("kernel", f"(i64 %task{parameters}) #0 {body}")
+            is_host = prefetch is not None and kernel is prefetch.host
+            writer = KernelWriter(kernel, phase, self.plan.vectors, is_host)
+            body = writer.write()
+            if prefetch and is_host:
+                self.names[self._prefetch(prefetch, phase, writer.tiles_per_task())] = "prefetch"
+            name = self._define("kernel", f"(ptr %frame, i64 %task{parameters}) #0 {body}")
             pointers = (self._pointer(function, buffer.memory, phase) for buffer in kernel.buffers)
-            function.do(f"call void {name}(i64 %task{''.join(f', ptr {p}' for p in pointers)})")
+            arguments = "".join(f", ptr {pointer}" for pointer in pointers)
+            function.do(f"call void {name}(ptr %frame, i64 %task{arguments})")
         return function.text()
+
+    def _prefetch(self, prefetch: Prefetch, phase: Phase, tiles: int) -> str:
+        """The function that asks for one tile's share of the next step's rows."""
+        function, table, per_row = Function(), prefetch.table, prefetch.lines_per_row
+        total = self.plan.rows * per_row
+        share = -(-total // (tiles * phase.tasks))
+        first = function.times(function.add(function.times("%task", tiles), "%tile"), share)
+        order = function.offset(
+            self._pointer(function, prefetch.order, phase), "i64", read(function, Slot.AHEAD)
+        )
+        start = self._pointer(function, table, phase)
+        stop = function.least(function.add(first, share), total)
+        for line in function.loop(first, stop, may_be_empty=True):
+            position = function.offset(order, "i64", function.value(f"udiv i64 {line}, {per_row}"))
+            row = function.value(f"load i64, ptr {position}")
+            place = function.add(
+                function.times(row, table.layout.strides[0] * table.dtype.itemsize),
+                function.times(function.value(f"urem i64 {line}, {per_row}"), CACHE_LINE),
+            )
+            address = function.offset(start, "i8", place)
+            function.do(f"call void @llvm.prefetch(ptr {address}, i32 0, i32 2, i32 1)")
+        return f"(ptr %frame, i64 %task, i64 %tile) #0 {function.text()}"
 
     def _pointer(self, function: Function, buffer: Buffer, phase: Phase) -> str:
         if buffer.position is not None:
-            pointer = _read(function, Slot.INPUTS + buffer.position, "ptr")
+            pointer = read(function, Slot.INPUTS + buffer.position, "ptr")
             for slot, size in (
                 (Slot.ROW, buffer.port.row_bytes),
                 (Slot.PASS, buffer.port.pass_bytes),
             ):
                 if size:
                     pointer = function.offset(
-                        pointer, "i8", function.times(_read(function, slot), size)
+                        pointer, "i8", function.times(read(function, slot), size)
                     )
             return pointer
         arena = self.plan.arena
@@ -146,7 +161,7 @@ class _ModuleWriter:
             offset = function.add(
                 own, arena.offsets[buffer] + arena.shared_bytes + arena.task_bytes
             )
-        return function.offset(_read(function, Slot.ARENA, "ptr"), "i8", offset)
+        return function.offset(read(function, Slot.ARENA, "ptr"), "i8", offset)
 
     @contextmanager
     def _flushing_denormals(self, function: Function) -> Iterator[None]:
@@ -167,7 +182,3 @@ class _ModuleWriter:
             function.do(f"call void @llvm.aarch64.set.fpcr(i64 {old})")
         else:
             yield
-
-
-def _read(function: Function, slot: int, type_name: str = "i64") -> str:
-    return function.value(f"load {type_name}, ptr {function.offset('%frame', 'i64', int(slot))}")

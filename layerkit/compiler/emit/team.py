@@ -5,6 +5,12 @@ has finished takes over what others have not begun. So nobody ever waits for a t
 running, unless it is in the middle of a task, and on a busy machine the leader works alone.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from layerkit.compiler.emit.builder import Function
+from layerkit.compiler.emit.frame import Slot, read, write
+from layerkit.compiler.plan import Plan
 from layerkit.compiler.target import Target
 
 # A team is an array of 64-bit words. Words that different threads write lie far apart.
@@ -15,9 +21,46 @@ HANDS = 3 * SPACING  # for each thread: how many of its tasks are not begun, and
 
 SPINS_BEFORE_YIELDING = 200
 
+TRIAL_CYCLES = 1_000_000
+TRIALS_APART = 100  # in lengths of a trial
+SURE_GAIN_CYCLES = 3_000_000  # a step this long is quicker with the team, wherever the cores are
+
 
 def team_words(threads: int) -> int:
     return HANDS + threads * SPACING
+
+
+@contextmanager
+def team_if_faster(function: Function, plan: Plan) -> Iterator[str]:
+    """Wrap one step, and give the team that it should use, or a null pointer.
+
+    How quickly two cores exchange data depends on which two they are, and in a virtual machine
+    that changes from minute to minute. So every so often, time a few steps each way.
+    """
+    team, value = read(function, Slot.TEAM, "ptr"), function.value
+    if not plan.threaded or plan.cycles > SURE_GAIN_CYCLES:
+        yield team
+        return
+    clock = f"call i64 @llvm.read{'cycle' if plan.target.is_x86 else 'steady'}counter()"
+    trial, count = 2 + int(TRIAL_CYCLES / plan.cycles), read(function, Slot.STEPS_TIMED)
+    turn = value(f"urem i64 {count}, {trial * TRIALS_APART}")
+    alone, with_team = read(function, Slot.TIME_ALONE), read(function, Slot.TIME_WITH_TEAM)
+    margin = value(f"lshr i64 {alone}, 4")
+    won = value(f"icmp ule i64 {with_team}, {function.subtract(alone, margin)}")
+    # The team's trial comes second, when the helpers have had time to wake.
+    on_trial = value(f"icmp ult i64 {turn}, {2 * trial}")
+    teams_turn = value(f"icmp uge i64 {turn}, {trial}")
+    shares = value(f"select i1 {on_trial}, i1 {teams_turn}, i1 {won}")
+    start = function.fresh(clock)
+    yield value(f"select i1 {shares}, ptr {team}, ptr null")
+    time = function.subtract(function.fresh(clock), start)
+    with function.when(value(f"icmp ne ptr {team}, null")):
+        write(function, Slot.STEPS_TIMED, function.add(count, 1))
+        for slot, best, first in ((Slot.TIME_ALONE, alone, 0), (Slot.TIME_WITH_TEAM, with_team, trial)):
+            since = function.subtract(turn, first)
+            with function.when(value(f"icmp ult i64 {since}, {trial}")):
+                is_first, least = value(f"icmp eq i64 {since}, 0"), function.least(best, time)
+                write(function, slot, value(f"select i1 {is_first}, i64 {time}, i64 {least}"))
 
 
 def team_functions(target: Target) -> str:
