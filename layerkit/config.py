@@ -13,6 +13,8 @@ import numpy as np
 Config = dict[str, Any]
 T = TypeVar("T")
 
+_NOT_GIVEN = ...  # a base class's option that `**options` could have held
+
 _BUILT_IN: dict[tuple[str | None, str], type["Configurable"]] = {}  # by module and name
 _custom_objects: ContextVar[Mapping[str, Any] | None] = ContextVar("custom_objects", default=None)
 _shared: ContextVar[dict[int, Any] | None] = ContextVar("shared", default=None)
@@ -42,8 +44,10 @@ class Configurable:
             if name.startswith("*"):
                 raise TypeError(f"{type(self).__name__} takes {name}, so it needs a get_config.")
             now = getattr(self, name, None)
-            changed = now is not initial or isinstance(now, Configurable)
-            config[name] = serialize(now if changed else argument)
+            if now is not initial:
+                config[name] = serialize(now)
+            elif argument is not _NOT_GIVEN:
+                config[name] = serialize(now if isinstance(now, Configurable) else argument)
         return config
 
     @classmethod
@@ -64,7 +68,8 @@ def _recording(constructor: Callable[..., None]) -> Callable[..., None]:
         for name, value in list(bound.arguments.items())[1:]:
             kind = signature.parameters[name].kind
             if kind is inspect.Parameter.VAR_KEYWORD:
-                arguments |= _passed_on(self) | value
+                inherited = getattr(self, "_arguments", {}).keys() - arguments.keys()
+                arguments |= dict.fromkeys(sorted(inherited), _NOT_GIVEN) | value
             elif kind is not inspect.Parameter.VAR_POSITIONAL:
                 arguments[name] = value
             elif value:
@@ -75,14 +80,6 @@ def _recording(constructor: Callable[..., None]) -> Callable[..., None]:
         }
 
     return construct
-
-
-def _passed_on(instance: Configurable) -> dict[str, Any]:
-    """Return the options of a base class that `**options` reaches, so that changes to them show."""
-    recorded = getattr(instance, "_arguments", {})
-    if not _public_module(type(instance)):
-        return {}  # a user's constructor may fix some of them itself
-    return {name: argument for name, (argument, _) in recorded.items()}
 
 
 @contextmanager

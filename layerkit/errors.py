@@ -18,6 +18,10 @@ class CompileWarning(UserWarning):
     """A part of the model cannot be compiled, so the model runs on the NumPy engine."""
 
 
+class NotBuiltError(ValueError, AttributeError):
+    """A model does not know its input's shape yet, so it has no weights and no graph."""
+
+
 def whole_number(name: str, value: object, minimum: int = 1) -> int:
     """Return an argument as an int, or say why it cannot be one."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:

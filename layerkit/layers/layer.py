@@ -291,9 +291,6 @@ class Layer(Configurable):
 
     def get_config(self) -> Config:
         config = super().get_config()
-        for shorthand in "input_shape", "input_dim":
-            if config.get(shorthand) is None:
-                config.pop(shorthand, None)
         common = {"name": self.name, "trainable": self.trainable, "dtype": self._dtype}
         return config | common
 

@@ -6,6 +6,7 @@ from typing import Any, Self
 from numpy.typing import DTypeLike
 
 from layerkit.config import Config, deserialize, serialize, sharing
+from layerkit.errors import NotBuiltError
 from layerkit.layers import Layer
 from layerkit.layers.layer import float_dtype
 from layerkit.layers.symbolic import Node, Shape, Tensor, only_or_all
@@ -58,7 +59,7 @@ class Network(Layer):
     def require_topology(self) -> Topology:
         """Return the topology, or say how to get one."""
         if self.topology is None:
-            raise ValueError(
+            raise NotBuiltError(
                 f"'{self.name}' is not built yet. Start it with lk.Input(shape), call "
                 "build((None, *shape)), or give it data."
             )
@@ -184,7 +185,7 @@ class Network(Layer):
 
     def __getstate__(self) -> dict[str, Any]:
         # Tensors link to each other in a chain as long as the model, too deep for pickle.
-        dropped = {"topology": None, "_graph": None, "_arguments": {}}
+        dropped: Config = {"topology": None, "_graph": None, "_arguments": {}}
         return super().__getstate__() | dropped | {"_structure": self._structure()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

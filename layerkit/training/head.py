@@ -56,7 +56,7 @@ class Head:
 
     def _squashing(self) -> Promise:
         """Return whether the output comes from a sigmoid, from a softmax, or from neither."""
-        layer = self.last and self.last.runs()
+        layer = self.last.runs() if self.last else None
         if layer is None or getattr(layer, "axis", -1) not in (-1, len(self.shape) - 1):
             return Promise.NONE
         return layer.promises & _SQUASHING

@@ -26,7 +26,7 @@ def _format(value: Any) -> str:
         return f"[{', '.join(map(_format, value))}]"
     if not isinstance(value, float | np.floating):
         return str(value)
-    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e6 else f"{value:.4e}"
+    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(float(value)) < 1e6 else f"{value:.4e}"
 
 
 class Progress:

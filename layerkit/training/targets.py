@@ -136,7 +136,7 @@ def hold_out(
             raise ValueError("Give `validation_data` or `validation_split`, not both.")
         if not isinstance(given, list | tuple) or len(given) not in (2, 3):
             raise ValueError("`validation_data` must be (x, y) or (x, y, sample_weight).")
-        x, y, weight, *_ = *given, None
+        x, y, weight = given[0], given[1], given[2] if len(given) == 3 else None
         inputs = model.predictor().reader.read(x, model.input_columns, "validation x")
         validation = read(objective, inputs, y, weight, "validation ")
         # Accuracy must mean the same on both, whichever of them shows several labels in a row.

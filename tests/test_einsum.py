@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import layerkit as lk
+from layerkit.einsum import keeping_batch
+
+terms = st.lists(st.text("abcd", max_size=3), min_size=1, max_size=3)
+
+
+@given(terms, st.randoms(), st.lists(st.integers(1, 4), min_size=4, max_size=4))
+def test_agrees_with_numpy(terms, random, sizes):
+    size, rng = dict(zip("abcd", sizes, strict=True)), np.random.default_rng(0)
+    arrays = [rng.normal(size=[size[c] for c in term]) for term in terms]
+    letters = sorted(set("".join(terms)))
+    for _ in range(8):
+        subscripts = (
+            ",".join(terms)
+            + "->"
+            + "".join(random.sample(letters, random.randint(0, len(letters))))
+        )
+        np.testing.assert_allclose(
+            lk.einsum(subscripts, *arrays), np.einsum(subscripts, *arrays), atol=1e-12
+        )
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "explicit", "shapes"),
+    [
+        ("...i,io->...o", "abi,io->abo", [(2, 3, 4), (4, 5)]),
+        ("...i,...o->io", "abi,abo->io", [(2, 3, 4), (2, 3, 5)]),
+        ("...o,io->...i", "ao,io->ai", [(2, 5), (4, 5)]),
+        ("...ij,...jk->...ki", "abij,bjk->abki", [(2, 3, 4, 5), (3, 5, 6)]),
+        ("bij,bjk->bik", "bij,bjk->bik", [(1, 2, 3), (4, 3, 2)]),
+        ("kj,ji", "kj,ji->ik", [(2, 3), (3, 4)]),
+    ],
+)
+def test_ellipsis_broadcasting_and_implicit_output(subscripts, explicit, shapes):
+    arrays = [np.random.default_rng(0).normal(size=shape) for shape in shapes]
+    np.testing.assert_allclose(
+        lk.einsum(subscripts, *arrays), np.einsum(explicit, *arrays), atol=1e-12
+    )
+
+
+def test_keeping_batch_leaves_the_first_axis():
+    x, dz = np.ones((2, 3, 4)), np.ones((2, 3, 5))
+    with keeping_batch():
+        np.testing.assert_array_equal(lk.einsum("...i,...o->io", x, dz), np.full((2, 4, 5), 3))
+
+
+def test_takes_lists_and_refuses_wrong_shapes():
+    assert lk.einsum("i,i->", [1, 2], [3, 4]) == 11
+    with pytest.raises(ValueError, match="does not fit"):
+        lk.einsum("ij,jk->ik", np.ones(3), np.ones((3, 2)))

@@ -1,0 +1,22 @@
+import math
+
+import numpy as np
+import pytest
+
+from layerkit import special
+
+
+@pytest.mark.parametrize(("dtype", "bound"), [("float32", 5e-7), ("float64", 1e-14)])
+def test_erf_keeps_its_stated_bound(dtype, bound):
+    x = np.append(np.linspace(-8, 8, 100_001), [-1e30, 1e30]).astype(dtype)
+    result = special.erf(x)
+    assert result.dtype == dtype
+    assert np.abs(result - [math.erf(value) for value in x.tolist()]).max() < bound
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_extreme_arguments_do_not_overflow(dtype):
+    x = np.array([-1000, 0, 1000], dtype)
+    np.testing.assert_allclose(special.sigmoid(x), [0, 0.5, 1], atol=1e-30)
+    np.testing.assert_allclose(special.softplus(x), [0, math.log(2), 1000])
+    np.testing.assert_allclose(special.softmax_and_log(x), [[0, 0, 1], [-2000, -1000, 0]])
