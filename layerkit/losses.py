@@ -174,8 +174,8 @@ class KLDivergence(Loss):
 class Crossentropy(Loss):
     """A cross-entropy, written in terms of logits, where it cannot overflow.
 
-    Probabilities are turned back into logits. A model that ends in the matching activation skips
-    that, and calls `forward_logits` with the activation's input.
+    Probabilities are turned back into logits. A model that ends in a sigmoid or a softmax skips
+    that, and calls `forward_logits` with what it had before the activation.
     """
 
     def __init__(self, from_logits: bool = False, label_smoothing: float = 0.0, **options: Any):

@@ -88,7 +88,7 @@ class MeanMetricWrapper(MeanMetric):
         if not isinstance(self.fn, losses.Loss):
             return self.fn(y_true, y_pred)
         y_true = self.fn.cast(self.fn.align(y_true, y_pred.shape, "y"), y_pred.dtype)
-        return caching.record(self.fn, self.fn.forward, y_true, y_pred)[0]
+        return caching.record(self.fn.family(), self.fn.forward, y_true, y_pred)[0]
 
 
 class MeanSquaredError(MeanMetricWrapper):

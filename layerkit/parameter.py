@@ -49,7 +49,8 @@ class Parameter:
     @property
     def grad(self) -> Array:
         if self._grad is None:
-            self._grad = np.zeros_like(self.value)
+            traced = self.stand_in is not None
+            self._grad = np.zeros_like(self.value) if traced else np.zeros(self.shape, self.dtype)
         return self._grad
 
     @grad.setter

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections import defaultdict
 from typing import TYPE_CHECKING, Any
@@ -12,8 +13,8 @@ from layerkit.errors import import_extra
 
 if TYPE_CHECKING:
     from layerkit.callbacks import History
-    from layerkit.layers.symbolic import Node
     from layerkit.models import Model
+    from layerkit.models.topology import Topology
 
 Destination = str | os.PathLike[str] | None
 
@@ -55,41 +56,58 @@ def plot_model(
     dpi: int = 150,
 ) -> Any:
     """Draw a box for each application of a layer, from the inputs down, and return the figure."""
-    topology = model.require_topology()
-    depth: dict[Node, int] = {tensor.node: 0 for tensor in topology.inputs.tensors}
-    for node in topology.nodes:
-        depth[node] = 1 + max(depth[tensor.node] for tensor in node.inputs)
-    levels: defaultdict[int, list[Node]] = defaultdict(list)
-    for node, level in depth.items():
-        levels[level].append(node)
-    place = {
-        node: (index - (len(nodes) - 1) / 2, -level)
-        for level, nodes in levels.items()
-        for index, node in enumerate(nodes)
-    }
-    width = max(map(len, levels.values())) + 0.6
-    figure = _figure(2.4 * width, 1.05 * len(levels), to_file)
+    place, routes = _lay_out(model.require_topology())
+    width = 2 * max(x for x, _ in place.values()) + 1.2
+    height = 1 - min(y for _, y in place.values())
+    figure = _figure(2.4 * width, 1.05 * height, to_file)
     figure.set_dpi(dpi)
-    axes = figure.add_subplot(xlim=(-width / 2, width / 2), ylim=(0.5 - len(levels), 0.5))
+    axes = figure.add_subplot(xlim=(-width / 2, width / 2), ylim=(0.5 - height, 0.5))
     axes.set_axis_off()
     boxes = {}
     for node, (x, y) in place.items():
+        if isinstance(node, tuple):
+            continue
         lines = [type(node.layer).__name__, *[node.layer.name] * show_layer_names]
         lines += [str(tensor.shape) for tensor in node.outputs if show_shapes]
         style = {"boxstyle": "round,pad=0.4", "facecolor": "#e8f0fa", "edgecolor": "#456"}
         boxes[node] = axes.text(
             x, y, "\n".join(lines), ha="center", va="center", size=9, bbox=style, parse_math=False
         )
-    for node in topology.nodes:
-        for source in (tensor.node for tensor in node.inputs):
-            bend = 0.0 if depth[node] - depth[source] == 1 else -0.6  # around the boxes between
-            arrow = {"arrowstyle": "-|>", "color": "#456", "connectionstyle": f"arc3,rad={bend}"}
-            ends = {
-                "patchA": boxes[source].get_bbox_patch(),
-                "patchB": boxes[node].get_bbox_patch(),
+    for route in routes:
+        for start, end in itertools.pairwise(route):
+            arrow: dict[str, Any] = {
+                "arrowstyle": "-|>" if end in boxes else "-",
+                "color": "#456",
+                "shrinkA": 0,
+                "shrinkB": 0,
             }
-            axes.annotate("", place[node], place[source], arrowprops=arrow | ends)
+            for key, stop in ("patchA", start), ("patchB", end):
+                arrow[key] = boxes[stop].get_bbox_patch() if stop in boxes else None
+            axes.annotate("", place[end], place[start], arrowprops=arrow)
     return _finish(figure, to_file)
+
+
+def _lay_out(topology: Topology) -> tuple[dict[Any, tuple[float, int]], list[list[Any]]]:
+    """Place nodes in rows. An edge gets a place of its own in each row that it passes."""
+    depth: dict[Any, int] = {tensor.node: 0 for tensor in topology.inputs.tensors}
+    routes: list[list[Any]] = []
+    for node in topology.nodes:
+        sources = [tensor.node for tensor in node.inputs]
+        depth[node] = 1 + max(depth[source] for source in sources)
+        for source in sources:
+            bends = {(source, node, row): row for row in range(depth[source] + 1, depth[node])}
+            depth |= bends
+            routes.append([source, *bends, node])
+    above, rows = defaultdict(list), defaultdict(list)
+    for start, end in (pair for route in routes for pair in itertools.pairwise(route)):
+        above[end].append(start)
+    for stop, row in depth.items():
+        rows[row].append(stop)
+    place: dict[Any, tuple[float, int]] = {}
+    for row, stops in sorted(rows.items()):
+        stops.sort(key=lambda stop: np.mean([place[start][0] for start in above[stop]] or 0))
+        place |= {stop: (index - (len(stops) - 1) / 2, -row) for index, stop in enumerate(stops)}
+    return place, routes
 
 
 def _figure(width: float, height: float, path: Destination) -> Any:

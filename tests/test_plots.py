@@ -18,4 +18,4 @@ def test_the_graph_has_a_box_for_each_layer_and_an_arrow_for_each_edge(tmp_path)
     (axes,) = lk.utils.plot_model(model, tmp_path / "model.png", show_shapes=True).axes
     texts = [text.get_text() for text in axes.texts]
     assert "Dense\n$hidden^^$\n(None, 3)" in texts
-    assert (len(texts), texts.count("")) == (6, 3)
+    assert (len(texts), texts.count("")) == (7, 4)  # the edge that skips a row has two parts

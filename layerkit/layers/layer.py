@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from layerkit import initializers, regularizers
 from layerkit.config import Config, Configurable, snake_case
 from layerkit.errors import one_of
-from layerkit.layers import caching
+from layerkit.layers import probing
 from layerkit.layers.symbolic import Node, Shape, Tensor, only_or_all
 from layerkit.parameter import Array, Parameter, members
 
@@ -138,27 +138,7 @@ class Layer(Configurable):
         return only_or_all(self._output_shapes(input_shape))
 
     def _output_shapes(self, input_shape: Any) -> list[Shape]:
-        def attempt(rows: int, free_size: int, training: bool) -> Callable[[Layer], Shape]:
-            def example(shape: Shape) -> Array:
-                sizes = [rows, *(free_size if size is None else size for size in shape[1:])]
-                return np.full(sizes, self.index_limit is None, self.dtype)
-
-            def call(layer: Layer) -> Shape:
-                many = isinstance(input_shape, list)
-                x = [example(shape) for shape in input_shape] if many else example(input_shape)
-                y = layer.forward(x, training=training)
-                if getattr(y, "shape", ())[:1] != (rows,):
-                    raise ValueError("forward must return one array with a row for each example.")
-                return tuple(y.shape)
-
-            return call
-
-        try:
-            first, second = caching.probe(self, [attempt(2, 48, True), attempt(3, 96, False)])
-        except ValueError as error:
-            message = f"'{self.name}' cannot take input of shape {input_shape}: {error}"
-            raise ValueError(message) from error
-        return [tuple(a if a == b else None for a, b in zip(first, second, strict=True))]
+        return [probing.output_shape(self, input_shape)]
 
     def add_weight(
         self,

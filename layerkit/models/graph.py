@@ -62,11 +62,16 @@ class Graph:
         self.dtype = np.dtype(dtype)
         self.input_count = self.size = len(topology.inputs.tensors)
         self.operations: list[Operation] = []
+        self._families: dict[Layer, list[Layer]] = {}
         self.outputs = self._open(topology, list(range(self.input_count)), None)
         self.layers = list(dict.fromkeys(operation.layer for operation in self.operations))
         if expose_logits:
             self.operations = [part for whole in self.operations for part in self._split(whole)]
         self.producers = {operation.result: operation for operation in self.operations}
+
+    def note_sublayers(self) -> None:
+        """Spare each step the search for sublayers. Call this again after users' code has run."""
+        self._families = {layer: layer.family() for layer in self.layers}
 
     def _open(self, topology: Topology, inputs: list[int], training: bool | None) -> list[int]:
         number: dict[Tensor, int] = dict(zip(topology.inputs.tensors, inputs, strict=True))
@@ -115,8 +120,9 @@ class Graph:
             if layer.index_limit is None:
                 x = [self.cast(array) for array in x]
             mode = training if operation.training is None else operation.training
+            family = self._families.get(layer) or layer.family()
             y, cache = caching.record(
-                layer, layer.forward, x if operation.takes_list else x[0], training=mode
+                family, layer.forward, x if operation.takes_list else x[0], training=mode
             )
             values[operation.result] = y
             if tape is not None:

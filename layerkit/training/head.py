@@ -7,13 +7,18 @@ from typing import Any
 import numpy as np
 
 from layerkit import losses, metrics, special
-from layerkit.layers import Identity, caching
+from layerkit.layers import Identity, caching, probing
 from layerkit.layers.kernel_layer import KernelLayer
 from layerkit.layers.layer import Promise
+from layerkit.layers.logits import SigmoidToSoftmax, SoftmaxToSigmoid
 from layerkit.layers.symbolic import Shape
 from layerkit.models.graph import Graph
 from layerkit.parameter import Array, members
 from layerkit.training.recipe import MetricChoice
+
+_SQUASHING = Promise.SIGMOID | Promise.SOFTMAX
+# For each activation that a loss can expect, what leads to its logits from the other one's.
+_BRIDGES = {Promise.SIGMOID: SoftmaxToSigmoid(), Promise.SOFTMAX: SigmoidToSoftmax()}
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class Head:
         loss.ensure_built(self.shape)
         y_true, y_pred = self._examples()
         y_true = loss.cast(loss.align(y_true, y_pred.shape, "y"), self.dtype)
-        (result,) = caching.probe(loss, [lambda copy: copy.forward(y_true, y_pred)])
+        (result,) = probing.probe(loss, [lambda copy: copy.forward(y_true, y_pred)])
         if np.shape(result)[:1] != (2,):
             raise ValueError(
                 f"{type(loss).__name__}.forward must return one loss for each example. "
@@ -103,14 +108,15 @@ class Head:
                 f"Each target has shape {y_true.shape[1:]}, but each prediction of '{self.name}' "
                 f"has shape {output_shape[1:]}."
             )
-        if self.last and loss.promises and loss.promises & self._squashing():
-            value, forward, backward = (
-                self.last.sources[0],
-                loss.forward_logits,
-                loss.backward_logits,
-            )
+        bridge = None
+        if self.last and loss.promises in _BRIDGES and (squashing := self._squashing()):
+            value = self.last.sources[0]
+            forward, backward = loss.forward_logits, loss.backward_logits
+            bridge = None if squashing is loss.promises else _BRIDGES[loss.promises]
         given = values[value].astype(self.dtype, copy=False)
-        scores, cache = caching.record(loss, forward, y_true, given)
+        if bridge:
+            given, bridge_cache = caching.record([bridge], bridge.forward, given)
+        scores, cache = caching.record(loss.family(), forward, y_true, given)
 
         def gradient(dy: Array) -> Array:
             if scores.ndim > 1:
@@ -121,6 +127,8 @@ class Head:
                     f"{type(loss).__name__}.backward must return a gradient of shape "
                     f"{given.shape}, like y_pred, but returned {getattr(dx, 'shape', dx)}."
                 )
+            if bridge:
+                dx = caching.replay(bridge_cache, bridge.backward, dx)
             return dx.astype(self.dtype, copy=False)
 
         return losses.per_example_mean(scores), value, gradient
@@ -154,6 +162,3 @@ class Head:
                 seen = special.softmax(y_pred) if categorical else special.sigmoid(y_pred)
             results += measure.metric.totals(y_true, seen, weight if measure.weighted else ones)
         return results
-
-
-_SQUASHING = Promise.SIGMOID | Promise.SOFTMAX

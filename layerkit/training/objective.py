@@ -90,6 +90,7 @@ class Objective:
 
     def refresh(self) -> None:
         """Notice frozen layers, changed regularizers and changed activations."""
+        self.graph.note_sublayers()
         for head in self.heads:
             head.check()
         weights = self.network.trainable_weights

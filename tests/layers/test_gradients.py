@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from layerkit import layers
+from layerkit.layers import logits
 from tests.differences import check_layer
 
 shapes = st.lists(st.integers(1, 3), min_size=2, max_size=4).map(tuple)
@@ -48,6 +49,12 @@ def test_float32_stays_float32_and_arguments_are_not_modified(make):
     dy.flags.writeable = False
     arrays = [dy, layer.backward(dy), *(weight.grad for weight in layer.trainable_weights)]
     assert {array.dtype.name for array in arrays} == {"float32"}
+
+
+@pytest.mark.parametrize("make", [logits.SigmoidToSoftmax, logits.SoftmaxToSigmoid])
+@given(classes=st.integers(2, 5), rng=rngs)
+def test_bridges_between_logits(make, classes, rng):
+    check_layer(make(dtype="float64"), rng.normal(0, 3, (2, classes)), rng)
 
 
 @given(rngs)

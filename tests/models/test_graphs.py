@@ -29,6 +29,7 @@ endings = st.sampled_from(
         ("sigmoid", "binary_crossentropy"),
         ("softmax", "categorical_crossentropy"),
         ("sigmoid", "categorical_crossentropy"),
+        ("softmax", "binary_crossentropy"),
         ("softmax", "kld"),
         ("softplus", "poisson"),
     ]

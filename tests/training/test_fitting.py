@@ -146,6 +146,7 @@ def test_accuracy_uses_the_right_rule(loss, outputs, y, expected, engine):
     [
         ("softmax", "categorical_crossentropy", 2000, 1),
         ("sigmoid", "binary_crossentropy", 1000, 0.5),
+        ("softmax", "binary_crossentropy", 2000, 1),
     ],
 )
 def test_huge_logits(form, activation, loss, expected, gradient, engine):
@@ -157,6 +158,23 @@ def test_huge_logits(form, activation, loss, expected, gradient, engine):
     x, y = [[1000.0, -1000.0]], [[0, 1]]
     assert model.evaluate(x, y, verbose=0) == expected
     np.testing.assert_allclose(model.input_gradients(x, y), [[gradient, -gradient]])
+
+
+def test_huge_logits_of_sigmoids_under_categorical_crossentropy(engine):
+    model = passing_on(2, "sigmoid")
+    model.compile(loss="categorical_crossentropy", engine=engine)
+    x, y = [[1000.0, -1000.0]], [[0, 1]]
+    assert model.evaluate(x, y, verbose=0) == 1000
+    np.testing.assert_allclose(model.input_gradients(x, y), [[0, -1]], atol=1e-30)
+
+
+@pytest.mark.parametrize("activation", ["sigmoid", "softmax"])
+@pytest.mark.parametrize("loss", ["binary_crossentropy", "categorical_crossentropy"])
+def test_working_from_logits_gives_the_loss_of_the_probabilities(activation, loss, engine):
+    model, (x, labels) = passing_on(4, activation), blobs()
+    model.compile(loss=loss, engine=engine)
+    y = np.eye(4)[labels]
+    assert model.evaluate(x, y, verbose=0) == pytest.approx(losses.get(loss)(y, model(x)), rel=1e-5)
 
 
 def test_divergence_is_reported_and_the_weights_stay_finite(engine):
