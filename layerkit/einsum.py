@@ -14,6 +14,8 @@ from layerkit.parameter import Array
 
 Shapes = tuple[tuple[int, ...], ...]
 
+_LARGEST_COPY = 2**20  # elements
+
 _keep_batch = ContextVar("keep_batch", default=False)
 
 
@@ -52,7 +54,25 @@ def _plan(subscripts: str, shapes: Shapes, keep_batch: bool) -> tuple[str, Calla
         path, _ = np.einsum_path(explicit, *operands, optimize="greedy")
         return explicit, functools.partial(np.einsum, explicit, optimize=path)
     product = _as_matrix_product(terms, output, shapes) if len(terms) == 2 else None
+    if product and len(shapes[0]) > 2 and shapes[0][0] > 1 and math.prod(shapes[0]) > _LARGEST_COPY:
+        return explicit, functools.partial(_in_pieces, terms, output)
     return explicit, product or functools.partial(np.einsum, explicit)
+
+
+def _in_pieces(terms: list[str], output: str, a: Array, b: Array) -> Array:
+    """Work along a's first axis, because making a matrix of a sliding window copies it."""
+    letter, rows = terms[0][0], max(1, _LARGEST_COPY // a[0].size)
+
+    def piece(first: int) -> Array:
+        part = slice(first, first + rows)
+        b_part = b[tuple(part if own == letter else slice(None) for own in terms[1])]
+        (_, plan) = _plan(f"{','.join(terms)}->{output}", (a[part].shape, b_part.shape), False)
+        return plan(a[part], b_part)
+
+    pieces = map(piece, range(0, len(a), rows))
+    if letter in output:
+        return np.concatenate(list(pieces), axis=output.index(letter))
+    return functools.reduce(np.add, pieces)
 
 
 def _spell_out(subscripts: str, shapes: Shapes, keep_batch: bool) -> tuple[list[str], str]:

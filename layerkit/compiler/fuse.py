@@ -188,7 +188,6 @@ class _Lowering:
         if node.args[2:]:
             lookup = Lookup(extra, self._value(node.args[2], here), node.detail.choices)
         access = Access(self._buffer(node), where, lookup)
-        access.buffer.fixed = True
         return Store(access, self._value(node.args[1], here), node.detail.accumulate)
 
     def _buffer(self, node: Node) -> Buffer:

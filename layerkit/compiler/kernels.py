@@ -154,8 +154,21 @@ class Kernel:
         return _operations(store.value for store in self.stores)
 
     @property
+    def free_axes(self) -> range:
+        """The axes of the result that a task loops over."""
+        return range(1 if self.block else 0, self.rank)
+
+    @property
     def buffers(self) -> list[Buffer]:
         return list(dict.fromkeys(access.buffer for access in self.reads + self.writes))
+
+    def may_overrun(self, access: Access) -> bool:
+        """Whether the lanes past the end of the last vector fall in this access's padding."""
+        lane, layout = self.tiling.lane, access.buffer.layout
+        if lane is None or layout.lane is None or not layout.padded:
+            return False
+        is_whole = self.extents[lane] == access.buffer.shape[layout.lane]
+        return is_whole and access.runs_along(lane) == layout.lane
 
     def describe(self, names: dict[Buffer, str]) -> list[str]:
         """The kernel as lines of pseudo-code. Buffers not yet in `names` are added to it."""

@@ -15,6 +15,8 @@ from layerkit.compiler.kernels import Access, Buffer, Kernel, Layout, Tiling, co
 from layerkit.compiler.target import Vectors
 from layerkit.compiler.tiles import tilings, transpose_cycles
 
+IMPOSSIBLE = 1e13  # the cost of kernels that write one buffer in different layouts
+
 
 class Sections(NamedTuple):
     """The kernels that run before the batch loop, in it, and after it."""
@@ -69,11 +71,6 @@ def _wanted(kernel: Kernel, tiling: Tiling) -> list[tuple[Access, int | None]]:
     ]
 
 
-def _written_along(access: Access, tiling: Tiling) -> int:
-    along = access.runs_along(tiling.lane)
-    return len(access.where) - 1 if along is None else along
-
-
 class _Option(NamedTuple):
     tiling: Tiling
     reads: list[tuple[Buffer, int]]
@@ -81,25 +78,29 @@ class _Option(NamedTuple):
 
 
 class _Search:
-    """Improves a choice of tilings by changing one kernel, or all kernels of one shape, at a time."""
+    """Improves a choice of tilings, by changing one kernel or one group of kernels at a time."""
 
     def __init__(self, kernels: list[Kernel], vectors: Vectors) -> None:
         self.vectors = vectors
         self.options = {k: [self._option(k, t) for t in tilings(k, vectors)] for k in kernels}
         self.chosen: dict[Kernel, _Option] = {}
         self.users: dict[Buffer, list[Kernel]] = defaultdict(list)
+        self.writers: dict[Buffer, list[Kernel]] = defaultdict(list)
         alike: dict[Shape, list[Kernel]] = defaultdict(list)
         for kernel in kernels:
             for buffer in kernel.buffers:
                 if len(buffer.shape) > 1:
                     self.users[buffer].append(kernel)
+            for access in kernel.writes:
+                self.writers[access.buffer].append(kernel)
             alike[kernel.extents[: kernel.rank]].append(kernel)
         self.families = [family for shape, family in alike.items() if len(shape) > 1 < len(family)]
 
     @staticmethod
     def _option(kernel: Kernel, tiling: Tiling) -> _Option:
         reads = [(a.buffer, lane) for a, lane in _wanted(kernel, tiling) if lane is not None]
-        writes = [(a.buffer, _written_along(a, tiling)) for a in kernel.writes]
+        along = [(access.buffer, access.runs_along(tiling.lane)) for access in kernel.writes]
+        writes = [(buffer, lane) for buffer, lane in along if lane is not None]
         return _Option(tiling, reads, writes)
 
     def run(self) -> None:
@@ -125,6 +126,10 @@ class _Search:
         options = self.options[kernel]
         return next((option for option in options if option.tiling.lane == lane), options[0])
 
+    def _writing(self, kernel: Kernel, buffer: Buffer, lane: int) -> _Option:
+        suitable = [o for o in self.options[kernel] if (buffer, lane) in o.writes or not o.writes]
+        return min(suitable, key=lambda option: option.tiling.cycles)
+
     def _improve(self) -> bool:
         moves = [{kernel: option} for kernel, options in self.options.items() for option in options]
         moves += [
@@ -132,10 +137,15 @@ class _Search:
             for family in self.families
             for lane in range(family[0].rank)
         ]
+        moves += [
+            {kernel: self._writing(kernel, buffer, lane) for kernel in writers}
+            for buffer, writers in self.writers.items()
+            for lane in range(len(buffer.shape) if writers[1:] else 0)
+        ]
         improved = False
         for move in moves:
             undo = {kernel: self.chosen[kernel] for kernel in move}
-            if undo == move:
+            if all(undo[kernel] is option for kernel, option in move.items()):
                 continue
             before = self._cycles(move)
             self.chosen.update(move)
@@ -150,8 +160,9 @@ class _Search:
         total = sum(self.chosen[kernel].tiling.cycles for kernel in kernels)
         for buffer in dict.fromkeys(b for k in kernels for b in k.buffers if b in self.users):
             options = [self.chosen[kernel] for kernel in self.users[buffer]]
-            written = (lane for option in options for b, lane in option.writes if b is buffer)
-            home = buffer.layout.lane if buffer.fixed else next(written, None)
+            written = {lane for option in options for b, lane in option.writes if b is buffer}
+            total += IMPOSSIBLE * (len(written) > 1)
+            home = buffer.layout.lane if buffer.fixed else max(written, default=None)
             if home is not None:
                 for lane in {lane for o in options for b, lane in o.reads if b is buffer} - {home}:
                     total += transpose_cycles(buffer.shape, home, lane, self.vectors)
@@ -165,7 +176,9 @@ class _Placement:
         self.kernels = kernels
         self.vectors = vectors
         self.result = Sections([], [], [])
-        self.written = {a.buffer: _written_along(a, k.tiling) for k in kernels for a in k.writes}
+        stores = [(a.buffer, a.runs_along(k.tiling.lane)) for k in kernels for a in k.writes]
+        self.written = {buffer: len(buffer.shape) - 1 for buffer, _ in stores}
+        self.written |= {buffer: lane for buffer, lane in stores if lane is not None}
         # A slice or a window could straddle two panels, so these axes stay in one piece.
         self.uncut = {
             (access.buffer, axis)

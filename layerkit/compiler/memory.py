@@ -62,6 +62,8 @@ def _shrink_to_chunk(buffer: Buffer, phase: Phase, arena: Arena, vectors: Vector
     if not phase.split or buffer.fixed or buffer.layout.lane is None:
         return False
     axes = set(range(len(buffer.shape)))
+    if phase.chunk % vectors.panel:
+        axes.discard(buffer.layout.lane)
     for kernel, axis in phase.split.items():
         for access in kernel.reads + kernel.writes:
             if access.buffer is buffer:

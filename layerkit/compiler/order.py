@@ -60,11 +60,15 @@ def _sorted(followers: dict[Kernel, set[Kernel]]) -> list[Kernel]:
     for group in followers.values():
         for follower in group:
             waits_for[follower] += 1
-    order = []
+    order: list[Kernel] = []
     while waits_for:
         kernel = next(kernel for kernel, count in waits_for.items() if not count)
         del waits_for[kernel]
         order.append(kernel)
         for follower in followers[kernel]:
             waits_for[follower] -= 1
+    # A kernel that only fills a buffer goes just before the first that needs it.
+    for kernel in [kernel for kernel in order if followers[kernel] and not kernel.reads][::-1]:
+        order.remove(kernel)
+        order.insert(min(map(order.index, followers[kernel])), kernel)
     return order

@@ -8,11 +8,12 @@ depends on the number of threads, so neither do the results.
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from layerkit.compiler.kernels import Access, Kernel
+from layerkit.compiler.kernels import Access, Buffer, Kernel
 from layerkit.compiler.simplify import BLOCK, LONG_SUM
 from layerkit.compiler.target import Vectors
 
 HANDOVER_CYCLES = 4000  # to start a phase on another core, and to learn that it has ended
+TASK_CYCLES = 200
 LIGHT_CYCLES = 1250  # a kernel this quick does not start a phase of its own
 LEAST_SHARED_CYCLES = 40_000  # a shorter step is not worth keeping another core busy
 BYTES_PER_CYCLE = 16  # from one core's cache to another's
@@ -57,7 +58,13 @@ def _splittable(kernel: Kernel) -> list[int]:
 class _Planner:
     def __init__(self, kernels: list[Kernel], vectors: Vectors) -> None:
         self.vectors = vectors
-        self.may_share = sum(kernel.tiling.cycles for kernel in kernels) >= LEAST_SHARED_CYCLES
+        self.cycles = sum(kernel.tiling.cycles for kernel in kernels)
+        # Buffers that bring values from the step before, such as weights.
+        self.lasting, made = set[Buffer](), set[Buffer]()
+        for kernel in kernels:
+            self.lasting |= {a.buffer for a in kernel.reads if a.buffer.memory not in made}
+            made |= {access.buffer for access in kernel.writes}
+        self.lasting &= made
         self.written = {access.buffer.memory for kernel in kernels for access in kernel.writes}
         # The kernels still to be placed, each with the earlier ones that it must follow.
         self.waiting = {
@@ -71,7 +78,7 @@ class _Planner:
             ready = [
                 k for k, needs in self.waiting.items() if self.waiting.keys().isdisjoint(needs)
             ]
-            light = [k for k in ready if k.tiling.cycles < LIGHT_CYCLES and not k.block]
+            light = [kernel for kernel in ready if self._is_light(kernel)]
             phase = Phase(light) if light else self._best_phase(ready[0])
             for kernel in phase.kernels:
                 del self.waiting[kernel]
@@ -81,6 +88,13 @@ class _Planner:
                 phases.append(phase)
         return phases
 
+    def _is_light(self, kernel: Kernel) -> bool:
+        """Whether to get it out of the way at once, so that it does not hold up a phase."""
+        if kernel.block or not kernel.reads:
+            return False
+        is_on_inputs = all(access.buffer in self.lasting for access in kernel.reads)
+        return kernel.tiling.cycles < max(LIGHT_CYCLES, is_on_inputs * self.cycles / 200)
+
     def _best_phase(self, first: Kernel) -> Phase:
         options = [self._grow(first, axis, chunk) for axis, chunk in self._cuts(first)]
         best = max(options, key=self._gain, default=None)
@@ -89,18 +103,20 @@ class _Planner:
         # A cut that suits a light first kernel may be a poor one for the real work behind it.
         heaviest = max(best.kernels, key=lambda kernel: kernel.tiling.cycles)
         rivals = (self._grow(heaviest, axis, chunk) for axis, chunk in self._cuts(heaviest))
-        if best.extent < LONG_SUM and any(self._gain(rival) > self._gain(best) for rival in rivals):
+        must_split = first.block or best.extent >= LONG_SUM
+        if not must_split and any(self._gain(rival) > self._gain(best) for rival in rivals):
             return Phase([first])
-        best.threaded = self.may_share and self._gain(best) > 0
-        return best if best.threaded or best.extent >= LONG_SUM else Phase([first])
+        best.threaded = self.cycles >= LEAST_SHARED_CYCLES and self._gain(best) > 0
+        return best if best.threaded or must_split else Phase([first])
 
     def _cuts(self, kernel: Kernel) -> Iterator[tuple[int, int]]:
         panel = self.vectors.panel
         for axis in _splittable(kernel):
             extent = kernel.extents[axis]
             chunks = {panel * -(-extent // (panel * tasks)) for tasks in (2, MOST_TASKS)}
-            chunks.add(2 * -(-extent // 4))
-            for chunk in sorted(chunks if extent < LONG_SUM else {BLOCK}):
+            chunks |= {-(-extent // tasks) for tasks in (2, MOST_TASKS)}
+            blocks = {k.block for k in self.waiting if k.block and k.extents[k.rank] == extent}
+            for chunk in sorted(chunks | blocks if extent < LONG_SUM else {BLOCK}, reverse=True):
                 if chunk < extent and self._allows(kernel, axis, chunk):
                     yield axis, chunk
 
@@ -125,6 +141,10 @@ class _Planner:
                     phase.kernels.append(kernel)
                     phase.split[kernel] = axis
                     break
+        # Leave a buffer that is only filled for the phase that needs it.
+        needed = {first, *(earlier for kernel in phase.kernels for earlier in self.waiting[kernel])}
+        phase.kernels = [kernel for kernel in phase.kernels if kernel.reads or kernel in needed]
+        phase.split = {kernel: phase.split[kernel] for kernel in phase.kernels}
         return phase
 
     def _gain(self, phase: Phase) -> float:
@@ -138,7 +158,12 @@ class _Planner:
             for access in kernel.reads
             if not access.lookup and access.buffer not in made_here
         }
-        return saved - sum(moved.values()) / BYTES_PER_CYCLE - HANDOVER_CYCLES
+        # What a task makes and then reads again should still be in cache.
+        kept = made_here & {access.buffer for kernel in phase.kernels for access in kernel.reads}
+        kept_bytes = sum(buffer.bytes for buffer in kept - self.lasting)
+        spilled = max(kept_bytes - phase.tasks * CACHE_BYTES, 0)
+        traffic = (sum(moved.values()) + spilled) / BYTES_PER_CYCLE
+        return saved - traffic - HANDOVER_CYCLES - TASK_CYCLES * phase.tasks
 
     def _bytes_moved(self, access: Access, axis: int, tasks: int) -> float:
         buffer = access.buffer

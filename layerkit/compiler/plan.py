@@ -63,7 +63,9 @@ def make_plan(loop: Loop, target: Target) -> Plan:
     before, step, after = lay_out(fuse(program, squeezed_ports), vectors, many_steps)
     phases = plan_phases(step, vectors)
     arena = plan_memory(phases, before + after, vectors)
-    return Plan(Phase(before), phases, Phase(after), arena, plan_prefetch(step, rows), rows, target, vectors)
+    return Plan(
+        Phase(before), phases, Phase(after), arena, plan_prefetch(step, rows), rows, target, vectors
+    )
 
 
 def _main_itemsize(program: Program) -> int:

@@ -88,8 +88,24 @@ def _simplify_node(old: Node, args: list[Node]) -> Node:
             where = _squeeze_map(old.detail.where, old.shape, (*old.args[1].shape, 2))
             if len(args[1].shape) not in axes_used(where):
                 args = args[:2]
-            return Node("update", tuple(args), shape, old.dtype, old.detail._replace(where=where))
+            update = old.detail._replace(where=where)
+            return _as_accumulation(Node("update", tuple(args), shape, old.dtype, update))
     return _elementwise(Node(old.op, tuple(args), shape, old.dtype))
+
+
+def _as_accumulation(update: Node) -> Node:
+    """Make `a[part] = a[part] + x` one step, which needs no copy of the old `a`."""
+    base, values, *index = update.args
+    if values.op != "add" or index or update.detail.accumulate:
+        return update
+    old, added = values.args
+    if old.op != "view" or (old.args[0], old.detail) != (base, update.detail.where):
+        return update
+    # Where windows overlap, an element is assigned twice, which is not the same as adding twice.
+    if any(len(coordinate.terms) > 1 for coordinate in update.detail.where):
+        return update
+    detail = update.detail._replace(accumulate=True)
+    return Node("update", (base, added), update.shape, update.dtype, detail)
 
 
 def _reduce(source: Node, reduction: Reduction, shape: Shape) -> Node:
@@ -97,11 +113,19 @@ def _reduce(source: Node, reduction: Reduction, shape: Shape) -> Node:
         return source
     whole = Node("reduce", (source,), shape, source.dtype, reduction)
     length = source.shape[reduction.axes[0]]
-    if length < LONG_SUM or whole.size > LARGEST_BLOCKED_RESULT:
+    least = LONG_SUM if len(reduction.axes) == 1 else 2 * BLOCK
+    if source.size < least * whole.size or whole.size > LARGEST_BLOCKED_RESULT:
         return whole
-    in_blocks = reduction._replace(block=BLOCK)
-    blocks = Node("reduce", (source,), (-(-length // BLOCK), *shape), source.dtype, in_blocks)
+    block = BLOCK if length >= LONG_SUM else _even_block(length)
+    in_blocks = reduction._replace(block=block)
+    blocks = Node("reduce", (source,), (-(-length // block), *shape), source.dtype, in_blocks)
     return Node("reduce", (blocks,), shape, source.dtype, Reduction(reduction.combine, (0,)))
+
+
+def _even_block(length: int) -> int:
+    """For a sum that is long only through its later axes: a block that two threads share evenly."""
+    blocks = [-(-length // count) for count in (16, 8, 10, 6, 4, 2)]
+    return min(blocks, key=lambda block: -(-length // (2 * block)) * block)
 
 
 def _elementwise(node: Node) -> Node:

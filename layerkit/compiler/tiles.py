@@ -55,7 +55,7 @@ def _lanes(kernel: Kernel) -> list[int | None]:
         along = access.runs_along(lane)
         return along is not None and (along == access.buffer.layout.lane or not access.buffer.fixed)
 
-    axes = reversed(range(1 if kernel.block else 0, kernel.rank))
+    axes = reversed(kernel.free_axes)
     return [*(a for a in axes if all(can_store(access, a) for access in kernel.writes)), None]
 
 
@@ -83,9 +83,8 @@ def _tilings_along(kernel: Kernel, lane: int | None, vectors: Vectors) -> Iterat
     terms = math.prod(extents[kernel.rank :]) / (extents[0] if kernel.block else 1)
     full, rest = divmod(vectors.count(length), vectors.per_panel)
     options = []
-    for row in [a for a in range(1 if kernel.block else 0, kernel.rank) if a != lane][::-1] or [
-        None
-    ]:
+    rows: list[int | None] = [a for a in reversed(kernel.free_axes) if a != lane]
+    for row in rows or [None]:
         tiling, height = Tiling(lane, None, row), 1 if row is None else extents[row]
         cycles = sum(
             count * best_tile(kernel, tiling, across, [height], vectors).cycles
@@ -98,6 +97,8 @@ def _tilings_along(kernel: Kernel, lane: int | None, vectors: Vectors) -> Iterat
     # Or run along a reduced axis, with one register for each result, and add across at the end.
     results = min(length, vectors.width)
     for inner in range(kernel.rank, len(extents)):
+        if kernel.block and inner == kernel.rank and kernel.block % vectors.panel:
+            continue
         loading = sum(
             _load_cost(access, inner, vectors) * (results if lane in access.axes else 1)
             for access in kernel.term_loads

@@ -15,6 +15,7 @@ from layerkit.layers.activations import (
     Softplus,
     Tanh,
 )
+from layerkit.layers.convolution import Conv1D, Conv2D
 from layerkit.layers.dense import Dense
 from layerkit.layers.dropout import Dropout
 from layerkit.layers.embedding import Embedding
@@ -22,8 +23,29 @@ from layerkit.layers.input import Input, InputLayer
 from layerkit.layers.layer import Layer
 from layerkit.layers.merging import Add, Concatenate, Multiply, add, concatenate, multiply
 from layerkit.layers.normalization import BatchNormalization, LayerNormalization
+from layerkit.layers.padding import ZeroPadding1D, ZeroPadding2D
+from layerkit.layers.pooling import (
+    AveragePooling1D,
+    AveragePooling2D,
+    GlobalAveragePooling1D,
+    GlobalAveragePooling2D,
+    GlobalMaxPooling1D,
+    GlobalMaxPooling2D,
+    MaxPooling1D,
+    MaxPooling2D,
+)
 from layerkit.layers.preprocessing import Normalization, Rescaling
 from layerkit.layers.reshaping import Flatten, Reshape
+
+# Keras has these shorter names too.
+MaxPool1D = MaxPooling1D
+MaxPool2D = MaxPooling2D
+AvgPool1D = AveragePooling1D
+AvgPool2D = AveragePooling2D
+GlobalMaxPool1D = GlobalMaxPooling1D
+GlobalMaxPool2D = GlobalMaxPooling2D
+GlobalAvgPool1D = GlobalAveragePooling1D
+GlobalAvgPool2D = GlobalAveragePooling2D
 
 __all__ = [
     "ELU",
@@ -31,19 +53,37 @@ __all__ = [
     "SELU",
     "Activation",
     "Add",
+    "AveragePooling1D",
+    "AveragePooling2D",
+    "AvgPool1D",
+    "AvgPool2D",
     "BatchNormalization",
     "Concatenate",
+    "Conv1D",
+    "Conv2D",
     "Dense",
     "Dropout",
     "Embedding",
     "Exponential",
     "Flatten",
+    "GlobalAveragePooling1D",
+    "GlobalAveragePooling2D",
+    "GlobalAvgPool1D",
+    "GlobalAvgPool2D",
+    "GlobalMaxPool1D",
+    "GlobalMaxPool2D",
+    "GlobalMaxPooling1D",
+    "GlobalMaxPooling2D",
     "Identity",
     "Input",
     "InputLayer",
     "Layer",
     "LayerNormalization",
     "LeakyReLU",
+    "MaxPool1D",
+    "MaxPool2D",
+    "MaxPooling1D",
+    "MaxPooling2D",
     "Multiply",
     "Normalization",
     "ReLU",
@@ -54,6 +94,8 @@ __all__ = [
     "Softmax",
     "Softplus",
     "Tanh",
+    "ZeroPadding1D",
+    "ZeroPadding2D",
     "add",
     "concatenate",
     "multiply",

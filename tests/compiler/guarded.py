@@ -33,7 +33,7 @@ class Guarded:
 
 
 def loop_for(function, arrays, many_steps=False):
-    """A loop whose inputs are the arrays, and then one output for each of the function's results."""
+    """A loop whose inputs are the arrays, and then an output for each of its results."""
     signature = [(array.shape, array.dtype) for array in arrays]
     program = trace(lambda inputs: function(*inputs), signature)
     signature += [(node.shape, node.dtype) for node in program.results]

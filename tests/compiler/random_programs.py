@@ -5,6 +5,7 @@ sums and products are exact in any order, so a rounding error cannot tip a later
 """
 
 import random
+from operator import itemgetter
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -12,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 LENGTHS = [1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 70, 130]
 LONG = [257, 1024, 1025, 1100, 1290]
 DTYPES = ["f4"] * 5 + ["f8"] * 2 + ["i8", "i4", "u4", "u1", "?"]
-LARGEST = 100_000
+LARGEST = 150_000
 
 EXACT_UNARY = "negative absolute floor ceil rint trunc sign square positive isnan isinf isfinite "
 EXACT_UNARY += "invert logical_not"
@@ -37,6 +38,8 @@ class RandomProgram:
         self.random = random.Random(seed)
         self.numbers = np.random.default_rng(seed)
         self.lengths = self.random.choices(LENGTHS, k=3)
+        if self.random.random() < 0.3:
+            self.lengths = self.random.choices(LENGTHS[-11:], k=3)  # large enough for threads
         if self.random.random() < 0.2:
             self.lengths[0] = self.random.choice(LONG)
         self.has_special_values = self.random.random() < 0.3
@@ -45,8 +48,7 @@ class RandomProgram:
         self.pool = [array.copy() for array in self.inputs]
         while len(self.moves) < moves:
             self.try_move()
-        self.results.append(lambda pool: pool[-1])
-        self.results.append(lambda pool, n=self.random.randrange(len(self.pool)): pool[n])
+        self.results += [itemgetter(-1), itemgetter(self.random.randrange(len(self.pool)))]
 
     def __call__(self, *inputs):
         pool = list(inputs)

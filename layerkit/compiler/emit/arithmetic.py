@@ -155,7 +155,9 @@ class Arithmetic:
         refined = self.apply("add", dtype, root, self.apply("multiply", dtype, error, slope))
         # 0 and infinity give NaN above, and are their own roots.
         own_root = value(f"fcmp ueq {kind} {root}, zeroinitializer")
-        own_root = self.apply("multiply", BOOL, own_root, value(f"fcmp oge {kind} {x}, zeroinitializer"))
+        own_root = self.apply(
+            "multiply", BOOL, own_root, value(f"fcmp oge {kind} {x}, zeroinitializer")
+        )
         return self.select(own_root, x, refined, dtype)
 
     def _extreme(self, loses: str, dtype: DType, a: str, b: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from layerkit.compiler.emit.arithmetic import Arithmetic, element_type
 from layerkit.compiler.emit.builder import Function, Integer
 from layerkit.compiler.indexing import IndexMap
-from layerkit.compiler.kernels import Access, Buffer, Layout, Store
+from layerkit.compiler.kernels import Access, Buffer, Kernel, Layout
 from layerkit.compiler.program import Node, contents, in_order
 from layerkit.compiler.target import Vectors
 
@@ -92,9 +92,9 @@ class Expressions:
             values[node] = value
         return [values[root] for root in roots]
 
-    def store(self, stores: Sequence[Store], point: Point, lanes: Lanes, reduced: str = "") -> None:
+    def store(self, kernel: Kernel, point: Point, lanes: Lanes, reduced: str = "") -> None:
         """Work out every value before writing any, since a store may overwrite what is read."""
-        arithmetic = self.arithmetic(lanes)
+        arithmetic, stores = self.arithmetic(lanes), kernel.stores
         values = self.evaluate([store.value for store in stores], point, lanes, reduced)
         addresses = [self.address(store.access, point) for store in stores]
         for (access, _, accumulate), value, address in zip(stores, values, addresses, strict=True):
@@ -106,7 +106,7 @@ class Expressions:
             kind = arithmetic.of(element_type(dtype))
             if dtype.kind == "b":
                 value = self.function.value(f"zext {arithmetic.type(dtype)} {value} to {kind}")
-            if lanes.valid < arithmetic.width and not access.buffer.layout.padded:
+            if lanes.valid < arithmetic.width and not kernel.may_overrun(access):
                 mask = f"{arithmetic.of('i1')} {arithmetic.first_lanes(lanes.valid)}"
                 self.function.do(
                     f"call void @llvm.masked.store({kind} {value}, ptr {address}, {mask})"

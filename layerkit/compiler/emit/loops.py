@@ -59,8 +59,7 @@ class KernelWriter:
 
     def write(self) -> str:
         kernel, (lane, inner, row, _) = self.kernel, self.kernel.tiling
-        first = 1 if kernel.block else 0
-        outer = [axis for axis in range(first, kernel.rank) if axis not in (lane, inner, row)]
+        outer = [axis for axis in kernel.free_axes if axis not in (lane, inner, row)]
         start = {0: Index("%task")} if kernel.block else {}
         if kernel.term is None and not kernel.transposes:
             self._elementwise(outer)
@@ -86,7 +85,7 @@ class KernelWriter:
     def _pieces(
         self, axis: int, size: int, carried: Carried | None = None
     ) -> Iterator[tuple[Integer, int]]:
-        """Cover an axis with pieces of this size and then a shorter one: their starts and lengths."""
+        """Cover an axis with pieces of this size and then a shorter one: each start and length."""
         function, (start, stop) = self.function, self.ranges[axis]
         extent = self.kernel.extents[axis]
         rest = extent % size
@@ -110,11 +109,10 @@ class KernelWriter:
         return ((Index(start), Lanes(axis, length)) for start, length in pieces)
 
     def _across_panel(self, length: int, unroll: bool) -> Iterator[tuple[Integer, Lanes]]:
-        """Each vector in a panel of this length. A short last one gets its own code only if it must."""
+        """Each vector in a panel. A short last one gets its own code only if it needs a mask."""
         kernel, width, lane = self.kernel, self.vectors.width, self.kernel.tiling.lane
         needs_mask = any(
-            lane in access.axes
-            and not (access.buffer.layout.padded and access.runs_along(lane) is not None)
+            lane in access.axes and not kernel.may_overrun(access)
             for access in kernel.store_loads + kernel.writes
         )
         rest = length % width if needs_mask else 0
@@ -137,7 +135,7 @@ class KernelWriter:
                 for point in self._points(inside, row):
                     for within, lanes in self._across_panel(length, unroll):
                         here = self._at(point, lane, Index(panel, within))
-                        self.expressions.store(kernel.stores, here, lanes)
+                        self.expressions.store(kernel, here, lanes)
 
     def _transpose(self, point: Point) -> None:
         function, width = self.function, self.vectors.width
@@ -181,7 +179,8 @@ class KernelWriter:
             return
         function, axis, panel = self.function, axes[0], self.vectors.panel
         start, stop = self.ranges[axis]
-        if any(self._crosses_panels(access, axis) for access in self.kernel.term_loads):
+        aligned = all(stretch % panel == 0 for stretch in self.stretches[axis][:-1])
+        if aligned and any(self._crosses_panels(a, axis) for a in self.kernel.term_loads):
             indices = (
                 Index(first, within)
                 for first in function.loop(start, stop, panel, sums)
@@ -243,7 +242,7 @@ class KernelWriter:
                 ]
             if not ragged and self.store_size * len(cells) <= UNROLL_BUDGET:
                 for total, (cell, lanes) in zip(sums.values, cells, strict=True):
-                    self.expressions.store(kernel.stores, cell, lanes, total)
+                    self.expressions.store(kernel, cell, lanes, total)
             else:
                 rows = function.loop(function.subtract(first, top) if ragged else 0, height)
                 self._store_in_loop(sums, point, top, rows, panel, length)
@@ -258,7 +257,7 @@ class KernelWriter:
         """At least this many tiles are in a whole task. Ask after `write`."""
         lane, _, row, _ = self.kernel.tiling
         sizes = {lane: self.vectors.panel, row: self.tallest}
-        axes = range(1 if self.kernel.block else 0, self.kernel.rank)
+        axes = self.kernel.free_axes
         return math.prod(-(-self.stretches[axis][0] // sizes.get(axis, 1)) for axis in axes)
 
     def _store_in_loop(
@@ -286,7 +285,7 @@ class KernelWriter:
                 place = function.offset(line, "i8", function.times(within, lane_bytes))
                 total = function.fresh(f"load {sums.type}, ptr {place}, align 1")
                 cell = self._at(here, kernel.tiling.lane, Index(panel, within))
-                self.expressions.store(kernel.stores, cell, lanes, total)
+                self.expressions.store(kernel, cell, lanes, total)
 
     def _along_terms(self, point: Point, first: Index, results: Lanes) -> None:
         """Give each result a register of partial sums, then fold those into one vector."""
@@ -315,4 +314,4 @@ class KernelWriter:
         (total,) = totals
         if results.axis is None:
             total = self.function.value(f"extractelement {sums.type} {total}, i64 0")
-        self.expressions.store(kernel.stores, cells[0], results, total)
+        self.expressions.store(kernel, cells[0], results, total)

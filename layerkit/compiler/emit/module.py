@@ -152,7 +152,7 @@ class _ModuleWriter:
         arena = self.plan.arena
         offset: Integer = arena.offsets[buffer]
         if buffer in arena.task_axis:
-            # The kernel counts from the start of the whole axis, so point that far before the chunk.
+            # The kernel counts from the start of the whole axis, so point before the chunk.
             start = {arena.task_axis[buffer]: Index(function.times("%task", phase.chunk))}
             where, panel = identity(len(buffer.shape)), self.plan.vectors.panel
             skipped, _ = locate(function, buffer.layout, where, start, panel)

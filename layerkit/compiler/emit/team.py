@@ -56,7 +56,10 @@ def team_if_faster(function: Function, plan: Plan) -> Iterator[str]:
     time = function.subtract(function.fresh(clock), start)
     with function.when(value(f"icmp ne ptr {team}, null")):
         write(function, Slot.STEPS_TIMED, function.add(count, 1))
-        for slot, best, first in ((Slot.TIME_ALONE, alone, 0), (Slot.TIME_WITH_TEAM, with_team, trial)):
+        for slot, best, first in (
+            (Slot.TIME_ALONE, alone, 0),
+            (Slot.TIME_WITH_TEAM, with_team, trial),
+        ):
             since = function.subtract(turn, first)
             with function.when(value(f"icmp ult i64 {since}, {trial}")):
                 is_first, least = value(f"icmp eq i64 {since}, 0"), function.least(best, time)

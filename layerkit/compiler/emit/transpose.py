@@ -41,7 +41,8 @@ def transpose_function(name: str, width: int) -> str:
     for number in range(width):
         if is_edge:
             place = line("from", function.least(number, function.add("%rows", -1)))
-            read = f"call {vector} @llvm.masked.load(ptr {place}, {mask('%columns')}, {vector} zeroinitializer)"
+            masking = f"{mask('%columns')}, {vector} zeroinitializer"
+            read = f"call {vector} @llvm.masked.load(ptr {place}, {masking})"
         else:
             read = f"load {vector}, ptr {line('from', number)}, align 1"
         rows.append(function.fresh(read))
@@ -52,9 +53,8 @@ def transpose_function(name: str, width: int) -> str:
     for number in reversed(range(width)):
         if is_edge:
             place = line("to", function.least(number, function.add("%columns", -1)))
-            function.do(
-                f"call void @llvm.masked.store({vector} {rows[number]}, ptr {place}, {mask('%rows')})"
-            )
+            arguments = f"{vector} {rows[number]}, ptr {place}, {mask('%rows')}"
+            function.do(f"call void @llvm.masked.store({arguments})")
         else:
             function.do(f"store {vector} {rows[number]}, ptr {line('to', number)}, align 1")
     return f"({PARAMETERS}{', i64 %rows, i64 %columns' * is_edge}) #0 {function.text()}"

@@ -46,9 +46,14 @@ def _loop_types(ufunc: np.ufunc, args: tuple[Any, ...], dtype: Any) -> tuple[DTy
 
 def _primitive(ufunc: np.ufunc, *args: Any, dtype: Any = None) -> StandIn:
     *types, result = _loop_types(ufunc, args, dtype)
+    if len(set(types)) > 1:  # NumPy compares int64 with uint64 by value
+        a, b = (StandIn(_typed(arg, kind)) for arg, kind in zip(args, types, strict=True))
+        below, above = a < 0, b < 0
+        by_sign = ufunc(above, below)
+        return computed(where(below | above, by_sign, ufunc(a.astype("u8"), b.astype("u8"))).node)
     is_square = type(args[-1]) is int and args[-1] == 2
-    if len(set(types)) > 1 or (ufunc is np.power and result.kind != "f" and not is_square):
-        raise UnsupportedError(f"it calls np.{ufunc.__name__} on {' and '.join(map(str, types))}")
+    if ufunc is np.power and result.kind != "f" and not is_square:
+        raise UnsupportedError("it raises integers to a power other than 2")
     return _record(ufunc.__name__, list(map(_typed, args, types)), result)
 
 

@@ -1,0 +1,85 @@
+"""Convolution: a Dense layer that is applied to each position of a sliding window."""
+
+from typing import Any, ClassVar
+
+from layerkit.einsum import einsum
+from layerkit.errors import one_of, whole_number
+from layerkit.layers.kernel_layer import KernelLayer
+from layerkit.layers.layer import Promise
+from layerkit.layers.symbolic import Shape
+from layerkit.layers.windows import Window, check_channels_last, check_rank, per_axis
+from layerkit.parameter import Array
+
+
+class Convolution(KernelLayer):
+    """y = activation(z), where z[p] = Σ_t x[p + t] W[t] + b, for any number of spatial axes.
+
+    In the subscripts, p and q count the window's positions, t and u its taps, i the input channels
+    and o the output channels. "..." is the batch. For the other options, see `KernelLayer`.
+    """
+
+    promises = Promise.ENDS_IN_ACTIVATION | Promise.SUMS_BATCH_BY_EINSUM | Promise.READS_NEEDS_DX
+    rank: ClassVar[int]
+    paddings: ClassVar[tuple[str, ...]] = ("valid", "same")
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: Any,
+        strides: Any = 1,
+        padding: str = "valid",
+        data_format: str | None = None,
+        dilation_rate: Any = 1,
+        groups: int = 1,
+        activation: Any = None,
+        use_bias: bool = True,
+        **options: Any,
+    ) -> None:
+        super().__init__(activation, use_bias, **options)
+        check_channels_last(data_format)
+        one_of("groups", groups, 1)
+        one_of("padding", padding.lower(), *self.paddings)
+        self.filters = whole_number("filters", filters)
+        self.kernel_size = per_axis("kernel_size", kernel_size, self.rank)
+        self.strides = per_axis("strides", strides, self.rank)
+        self.dilation_rate = per_axis("dilation_rate", dilation_rate, self.rank)
+        self.padding = padding.lower()
+
+    def build(self, input_shape: Shape) -> None:
+        check_rank(input_shape, self.rank)
+        output_shape = (*[None] * (self.rank + 1), self.filters)
+        self.add_kernel_and_bias((*self.kernel_size, input_shape[-1], self.filters), output_shape)
+
+    def forward(self, x: Array, training: bool = False) -> Any:
+        p, t = "pqr"[: self.rank], "tuv"[: self.rank]
+        self.window = Window(self.kernel_size, self.strides, self.dilation_rate, self.padding)
+        self.x_shape, self.patches = x.shape, self.window.view(x)
+        z = einsum(f"...{p}{t}i,{t}io->...{p}o", self.patches, self.kernel.value)
+        if self.use_bias:
+            z += self.bias.value
+        return self.activation.forward(z, training=training)
+
+    def backward(self, dy: Array) -> Any:
+        p, t = "pqr"[: self.rank], "tuv"[: self.rank]
+        dz = self.activation.backward(dy)
+        self.kernel.grad += einsum(f"...{p}{t}i,...{p}o->{t}io", self.patches, dz)
+        if self.use_bias:
+            self.bias.grad += einsum("...o->o", dz)
+        if not self.needs_dx:
+            return None
+        return self.window.add_back(
+            dz, self.x_shape, lambda tap: einsum("...o,io->...i", dz, self.kernel.value[tap])
+        )
+
+
+class Conv1D(Convolution):
+    """Convolution over (batch, steps, channels). With causal padding, no step sees a later one."""
+
+    rank = 1
+    paddings = ("valid", "same", "causal")
+
+
+class Conv2D(Convolution):
+    """Convolution over (batch, height, width, channels)."""
+
+    rank = 2

@@ -1,0 +1,89 @@
+"""The sliding window that convolution and pooling share, for any number of spatial axes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from layerkit.errors import one_of, whole_number
+from layerkit.parameter import Array
+
+Sizes = tuple[int, ...]
+
+
+def per_axis(name: str, value: Any, rank: int, minimum: int = 1) -> Sizes:
+    """Return an argument that is one number, or one for each spatial axis, as a tuple."""
+    sizes = tuple(value) if isinstance(value, Sequence) else (value,) * rank
+    if len(sizes) != rank:
+        raise ValueError(f"`{name}` must be one number or {rank}, not {value!r}.")
+    return tuple(whole_number(name, size, minimum) for size in sizes)
+
+
+def check_channels_last(data_format: str | None) -> None:
+    one_of("data_format", data_format, None, "channels_last")
+
+
+def check_rank(shape: Sequence[int | None], rank: int) -> None:
+    if len(shape) != rank + 2:
+        axes = "steps" if rank == 1 else "height, width"
+        raise ValueError(f"Expected input of shape (batch, {axes}, channels), not {tuple(shape)}.")
+
+
+@dataclass(frozen=True)
+class Window:
+    """Slides over arrays of shape (batch, *space, channels). Each of its elements is a "tap"."""
+
+    size: Sizes
+    strides: Sizes
+    dilation: Sizes
+    padding: str  # "valid", "same" or "causal"
+
+    def view(self, x: Array, fill: float = 0) -> Array:
+        """Every position of the window, with shape (batch, *positions, *taps, channels)."""
+        margins = self._margins(x.shape)
+        if np.any(margins):
+            x = np.pad(x, [(0, 0), *margins, (0, 0)], constant_values=fill)
+        return self._slide(x, writeable=False)
+
+    def add_back(self, like: Array, shape: Sizes, gradient: Callable[[Sizes], Array]) -> Array:
+        """The derivative of `view`: add `gradient(tap)` to the elements that each tap read."""
+        margins = self._margins(shape)
+        space = list(zip(shape[1:-1], margins, strict=True))
+        padded_space = [length + sum(margin) for length, margin in space]
+        dx = np.zeros_like(like, shape=(shape[0], *padded_space, shape[-1]))
+        windows = self._slide(dx, writeable=True)
+        # Windows overlap, but within one tap no two positions share an element.
+        for tap in np.ndindex(self.size):
+            windows[..., *tap, :] += gradient(tap)
+        return dx[:, *(slice(before, before + length) for length, (before, _) in space)]
+
+    def _spans(self) -> Sizes:
+        return tuple(
+            (size - 1) * gap + 1 for size, gap in zip(self.size, self.dilation, strict=True)
+        )
+
+    def _margins(self, shape: Sizes) -> list[tuple[int, int]]:
+        check_rank(shape, len(self.size))
+        margins = []
+        for length, span, stride in zip(shape[1:-1], self._spans(), self.strides, strict=True):
+            if self.padding == "same":
+                total = max(span - 1 - (length - 1) % stride, 0)
+                margins.append((total // 2, total - total // 2))
+            elif self.padding == "causal":
+                margins.append((span - 1, 0))
+            elif length < span:
+                raise ValueError(
+                    f"A window that spans {self._spans()} does not fit in {shape[1:-1]}."
+                )
+            else:
+                margins.append((0, 0))
+        return margins
+
+    def _slide(self, x: Array, writeable: bool) -> Array:
+        rank = len(self.size)
+        space: Any = tuple(range(1, rank + 1))
+        windows = sliding_window_view(x, self._spans(), space, writeable=writeable)
+        steps = (slice(None, None, step) for step in self.strides + self.dilation)
+        return np.moveaxis(windows, rank + 1, -1)[:, *steps]
