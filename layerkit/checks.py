@@ -9,7 +9,8 @@ import numpy as np
 from layerkit.parameter import Array
 
 CHUNK_ELEMENTS = 2**18
-_SQUARE_OF_LARGEST_FLOAT32 = float(np.finfo(np.float32).max) ** 2
+_FEW_ELEMENTS = 24  # Python looks at this many in less time than a call to NumPy takes
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 def as_numbers(data: Any, what: str) -> Array:
@@ -47,6 +48,8 @@ def is_finite(array: Array) -> bool:
 
 def check_finite(array: Array, what: str, dtype: str) -> None:
     """Refuse NaN, infinity, and numbers that would become infinite as `dtype`."""
+    if array.size <= _FEW_ELEMENTS and math.hypot(*array.ravel().tolist()) < _LARGEST_FLOAT32:
+        return
     if array.dtype.kind != "f" or (array.size <= CHUNK_ELEMENTS and _is_moderate(array)):
         return
     for first, chunk in chunks(array):
@@ -75,7 +78,7 @@ def check_indices(array: Array, what: str, count: int, noun: str, first_row: int
 
 def _is_moderate(array: Array) -> bool:
     # One BLAS pass: NaN, infinity and huge numbers all spoil the sum of squares.
-    return float(np.vdot(array, array)) < _SQUARE_OF_LARGEST_FLOAT32
+    return float(np.vdot(array, array)) < _LARGEST_FLOAT32**2
 
 
 def _refuse(wrong: Array, chunk: Array, first_row: int, what: str, rule: str) -> None:

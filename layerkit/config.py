@@ -6,9 +6,11 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
+
+from layerkit import changes
 
 Config = dict[str, Any]
 T = TypeVar("T")
@@ -33,6 +35,16 @@ class Configurable:
             _BUILT_IN.setdefault((module, cls.__name__), cls)
         if "__init__" in vars(cls):
             cls.__init__ = _recording(cls.__init__)  # type: ignore[method-assign]
+
+    if not TYPE_CHECKING:  # mypy would take this as leave to set any attribute
+
+        def __setattr__(self, name: str, value: object) -> None:
+            object.__setattr__(self, name, value)
+            changes.note()
+
+    def __delattr__(self, name: str) -> None:
+        object.__delattr__(self, name)
+        changes.note()
 
     def get_config(self) -> Config:
         """Return the constructor's arguments as JSON values.
@@ -93,12 +105,16 @@ def custom_object_scope(custom_objects: Mapping[str, Any] | None) -> Iterator[No
 
 
 @contextmanager
-def sharing() -> Iterator[None]:
-    """Keep an object that occurs twice as one object, while describing or while remaking."""
+def sharing() -> Iterator[dict[int, Any]]:
+    """Keep an object that occurs twice as one object, while describing or while remaking.
+
+    While describing, the values of the dict are each object and function met, after its number.
+    """
     outer = _shared.get()
-    token = _shared.set({} if outer is None else outer)
+    shared = {} if outer is None else outer
+    token = _shared.set(shared)
     try:
-        yield
+        yield shared
     finally:
         _shared.reset(token)
 
@@ -120,6 +136,7 @@ def serialize(value: Any) -> Any:
     if isinstance(value, np.dtype):
         return value.name
     if inspect.isfunction(value):
+        _number(value)
         return {"class_name": "__function__", "config": value.__name__}
     if not isinstance(value, Configurable):
         raise TypeError(f"{value!r} cannot be described in JSON. Give its owner a get_config.")
@@ -128,9 +145,14 @@ def serialize(value: Any) -> Any:
         "class_name": type(value).__name__,
         "config": serialize(value.get_config()),
     }
-    if (shared := _shared.get()) is not None:
-        described["id"] = shared.setdefault(id(value), (len(shared), value))[0]
+    if (number := _number(value)) is not None:
+        described["id"] = number
     return described
+
+
+def _number(value: Any) -> int | None:
+    shared = _shared.get()
+    return None if shared is None else shared.setdefault(id(value), (len(shared), value))[0]
 
 
 def deserialize(data: Any, custom_objects: Mapping[str, Any] | None = None) -> Any:

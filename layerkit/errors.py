@@ -13,6 +13,8 @@ class DivergenceError(ArithmeticError):
 class CompileError(RuntimeError):
     """The native engine was asked for, but cannot run this model on this machine."""
 
+    part: object = None  # the layer, loss, metric or optimizer that is the cause, if one is
+
 
 class CompileWarning(UserWarning):
     """A part of the model cannot be compiled, so the model runs on the NumPy engine."""

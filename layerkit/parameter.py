@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from layerkit import changes
+
 Array = NDArray[Any]
 T = TypeVar("T")
 
@@ -56,6 +58,15 @@ class Parameter:
     @grad.setter
     def grad(self, new: Array) -> None:
         self._grad = new
+
+    @property
+    def trainable(self) -> bool:
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        self._trainable = trainable
+        changes.note()
 
     @property
     def shape(self) -> tuple[int, ...]:

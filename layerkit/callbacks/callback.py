@@ -100,6 +100,12 @@ class CallbackList:
                     )
             callback.set_model(model)
             callback.set_params(params or {})
+        # Users' code may change anything, so the model is looked at again after it has run.
+        self.run_users_code = any(
+            not type(callback).__module__.startswith("layerkit.")
+            or any(callable(value) for name, value in vars(callback).items() if name != "model")
+            for callback in self.callbacks
+        )
         self.watch_batches = any(
             getattr(getattr(callback, hook), "__func__", None) is not getattr(Callback, hook)
             for callback in self.callbacks

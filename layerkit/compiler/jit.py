@@ -29,6 +29,13 @@ def target_machine(target: Target) -> Any:
     )
 
 
+def assembly(ir: str, target: Target) -> str:
+    from llvmlite import binding
+
+    module = binding.parse_assembly(ir, binding.create_context())
+    return str(target_machine(target).emit_assembly(module))
+
+
 class MachineCode:
     """A compiled module. Its functions are valid for as long as this object lives.
 

@@ -39,10 +39,22 @@ class Batches:
             positions = generator.integers(len(pool), size=(epochs, self.rows))
             return positions if pool[-1] == len(pool) - 1 else pool[positions]
         if self.shuffle:
-            order = np.tile(pool, (epochs, 1))
-            return np.ascontiguousarray(
-                generator.permuted(order, axis=1, out=order)[:, : self.rows]
-            )
+            return np.ascontiguousarray(_shuffled(pool, epochs, generator)[:, : self.rows])
         # A short epoch carries on where the last one stopped, so that every row is used.
         positions = np.arange(first_epoch * self.rows, (first_epoch + epochs) * self.rows)
         return pool[positions % len(pool)].reshape(epochs, self.rows)
+
+
+def _shuffled(pool: Array, count: int, generator: np.random.Generator) -> Array:
+    """Return `count` random orders of the ascending row numbers in `pool`.
+
+    Each number gets random high bits, and is sorted by them. NumPy sorts with vector instructions,
+    so this is about twice as quick as its shuffle, which took a third of a small model's time.
+    """
+    low_bits = (1 << int(pool[-1]).bit_length()) - 1
+    keys: Array = generator.bit_generator.random_raw((count, len(pool))).view(np.int64)
+    keys &= ~low_bits
+    keys |= pool
+    keys.sort(axis=1)
+    keys &= low_bits
+    return keys

@@ -14,6 +14,7 @@ from layerkit.training.guard import Guard
 from layerkit.training.objective import Objective, evaluation_step, train_step
 from layerkit.training.pacing import Pace, sum_over
 from layerkit.training.progress import Progress
+from layerkit.training.runner import Runner
 from layerkit.training.targets import Data
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 Logs = dict[str, Any]
 Block = dict[str, list[Any]]  # the logs of several epochs
 
-_ROWS_PER_BLOCK = 2**19  # bounds the memory for row numbers
+_ROWS_PER_BLOCK = 2**17  # keeps the row numbers in cache
 _EPOCHS_PER_BLOCK = 2**13  # and for metrics' totals
 
 
@@ -72,12 +73,17 @@ class Fit:
             raise RuntimeError("A model cannot be compiled again during `fit`. Call `fit` twice.")
         self.objective.refresh()
         self.guard = Guard(self.objective.runner(train_step, self.batches.data.layout))
+        self.validation_runner = (
+            self.objective.runner(evaluation_step, self.validation.layout)
+            if self.validation
+            else None
+        )
 
     def _run_block(self, first: int, history: History) -> int:
         """Train for one epoch or more, and return how many."""
         batches = self.batches
         self.callbacks.call("on_epoch_begin", first, {})
-        if self.callbacks:
+        if self.callbacks.run_users_code:
             self._refresh()
         # The engine depends only on the step count, so 2 + 2 epochs equal 4 bit for bit.
         remaining = (
@@ -101,6 +107,7 @@ class Fit:
                 pays,
                 self.callbacks,
                 self.validation_pace,
+                self.validation_runner,
             )
             self.logs |= {f"val_{name}": value for name, value in logs.items()}
         try:
@@ -172,12 +179,14 @@ def evaluate(
     pays: bool,
     callbacks: CallbackList,
     pace: Pace | None = None,
+    runner: Runner | None = None,
 ) -> tuple[Logs, str]:
     """Return the loss and the metrics, and the engine that measured them."""
     callbacks.call("on_test_begin", {})
-    if callbacks:
+    if callbacks.run_users_code:
         objective.refresh()
-    runner = objective.runner(evaluation_step, data.layout)
+    if callbacks.run_users_code or runner is None:
+        runner = objective.runner(evaluation_step, data.layout)
     pace = pace or Pace(objective.step_seconds(batch_size))
     sums = sum_over(runner, data.arrays, data.rows, batch_size, pace, pays)
     logs = _last(objective.logs(data.layout, sums, len(data.rows)))

@@ -1,10 +1,12 @@
 """Training that either succeeds or leaves the model as it was."""
 
+import math
+
 import numpy as np
 
 from layerkit.checks import is_finite
 from layerkit.errors import DivergenceError
-from layerkit.parameter import Array, Parameter
+from layerkit.parameter import Array
 from layerkit.training.runner import Runner
 
 
@@ -13,7 +15,7 @@ class Guard:
 
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
-        self.parameters = list(runner.step.parameters())
+        self.parameters = runner.parameters
 
     def run(
         self,
@@ -25,10 +27,11 @@ class Guard:
         first_epoch: int | None,
     ) -> list[Array]:
         """Return what `Runner.accumulate` does."""
-        saved = [parameter.storage.copy() for parameter in self.parameters]
+        storages = [parameter.storage for parameter in self.parameters]
+        saved = [storage.copy() for storage in storages]
         try:
             sums = self.runner.accumulate(arrays, order, batch_size, start, pays)
-            if not is_finite(sums[0]) or not all(map(_stayed_finite, saved, self.parameters)):
+            if not is_finite(sums[0]) or not _stayed_finite(saved, storages):
                 raise DivergenceError(_advice(sums[0], first_epoch))
         except BaseException:
             for parameter, value in zip(self.parameters, saved, strict=True):
@@ -38,8 +41,10 @@ class Guard:
         return sums
 
 
-def _stayed_finite(before: Array, parameter: Parameter) -> bool:
-    return before.dtype.kind != "f" or is_finite(parameter.storage) or not is_finite(before)
+def _stayed_finite(before: list[Array], after: list[Array]) -> bool:
+    if math.isfinite(sum(map(float, map(np.vdot, after, after)))):
+        return True
+    return all(is_finite(new) or not is_finite(old) for old, new in zip(before, after, strict=True))
 
 
 def _advice(losses: Array, first_epoch: int | None) -> str:

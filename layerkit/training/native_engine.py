@@ -11,7 +11,7 @@ from layerkit.compiler.program import Program, supports
 from layerkit.compiler.rows import batch_axes
 from layerkit.compiler.runtime import Executable, Frame, executable_for
 from layerkit.parameter import Array, aligned_zeros
-from layerkit.training.step import LAYER_LOCK, Step
+from layerkit.training.step import LAYER_LOCK
 from layerkit.training.tracing import Recorder
 
 # Where rows do not affect each other, these batch sizes serve every row count.
@@ -43,13 +43,18 @@ class _Shortcut(NamedTuple):
 
 
 class NativeEngine:
-    """Valid for as long as `recorder.snapshot` holds. It raises `CompileError` before it runs."""
+    """Valid while the step's parts do not change. It raises `CompileError` before it runs.
 
-    def __init__(self, step: Step) -> None:
-        with LAYER_LOCK:
-            self.recorder = Recorder(step)
-        self.state = [parameter.storage for parameter in self.recorder.parameters]
+    Args:
+        earlier: The engine from before a possible change. Its code is kept where that still fits.
+    """
+
+    def __init__(self, recorder: Recorder, earlier: "NativeEngine | None") -> None:
+        self.recorder = recorder
+        self.state = [parameter.storage for parameter in recorder.parameters]
         self.codes: dict[Hashable, _Code] = {}
+        same_state = earlier and list(map(id, earlier.state)) == list(map(id, self.state))
+        self.earlier_codes = earlier.codes if earlier and same_state else {}
         self.rows_are_independent: dict[Hashable, bool] = {}
         self.shortcuts: dict[Hashable, _Shortcut] = {}
 
@@ -97,7 +102,10 @@ class NativeEngine:
 
     def collect(self, data: Sequence[Array], batch_size: int) -> list[Array]:
         """See `Runner.collect`."""
-        key = (batch_size, *[(array.shape, array.dtype) for array in data])
+        # Written for speed: predicting one row spends most of its time here.
+        key: Hashable = batch_size
+        for array in data:
+            key = key, array.shape, array.dtype
         # Taking it out of the dictionary keeps other threads from using it meanwhile.
         shortcut = self.shortcuts.pop(key, None)
         if shortcut is None:
@@ -105,12 +113,14 @@ class NativeEngine:
                 return self._collect_large(data, batch_size)
             shortcut = self._shortcut(data, batch_size)
         inputs, outputs, flag, frame = shortcut
-        for own, array in zip(inputs, data):  # noqa: B905  (the key holds their number)
-            own[...] = array
+        inputs[0][...] = data[0]
+        if len(data) > 1:
+            for own, array in zip(inputs[1:], data[1:], strict=True):
+                own[...] = array
         frame.run()
         if flag:
             raise _out_of_range()
-        results = [output.copy() for output in outputs]
+        results = [outputs[0].copy()] if len(outputs) == 1 else [each.copy() for each in outputs]
         self.shortcuts[key] = shortcut
         return results
 
@@ -178,19 +188,20 @@ class NativeEngine:
             self.rows_are_independent[key] = batch_axes(*programs) is not None
         return self.rows_are_independent[key]
 
-    def program(self, like: Sequence[Array], rows: int) -> Program:
+    def program(self, like: Sequence[Array], rows: int, known: Program | None = None) -> Program:
+        batch = [((rows, *array.shape[1:]), array.dtype) for array in like]
         with LAYER_LOCK:
-            return self.recorder.program(
-                [((rows, *array.shape[1:]), array.dtype) for array in like]
-            )
+            return self.recorder.program(batch, known)
 
     def _code(self, wrap: Wrapper, like: Sequence[Array], rows: int, many_steps: bool) -> _Code:
         key = (wrap, rows, many_steps, *[(a.shape[1:], a.strides, a.dtype) for a in like])
         if (code := self.codes.get(key)) is None:
             with LAYER_LOCK:
-                step = self.program(like, rows)
-                strides = [tuple(s // array.itemsize for s in array.strides) for array in like]
-                code = _Code(executable_for(wrap(step, strides, many_steps)), step, [])
+                code = self.earlier_codes.pop(key, None)
+                step = self.program(like, rows, code.step if code else None)
+                if code is None or code.step is not step:
+                    strides = [tuple(s // array.itemsize for s in array.strides) for array in like]
+                    code = _Code(executable_for(wrap(step, strides, many_steps)), step, [])
                 if len(self.codes) >= MOST_KEPT:
                     self.codes.clear()
                 self.codes[key] = code

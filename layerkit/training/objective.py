@@ -17,6 +17,8 @@ from layerkit.training.head import Head, Measure
 from layerkit.training.predictor import make_step, roomy_batch
 from layerkit.training.recipe import Recipe
 from layerkit.training.runner import Runner
+from layerkit.training.snapshot import Snapshot
+from layerkit.training.step import LAYER_LOCK
 
 if TYPE_CHECKING:
     from layerkit.models.network import Network
@@ -82,6 +84,7 @@ class Objective:
         self.selection = Selection([], [])
         self.wanted: frozenset[int] = frozenset()
         self.weights = network.weights
+        self._snapshot: Snapshot | None = None
         self._runners: dict[tuple[StepFunction, Layout], Runner] = {}
         self._measures: dict[tuple[bool, ...], list[list[Measure]]] = {}
         self._work_per_row = self.graph.work_per_row()
@@ -90,6 +93,8 @@ class Objective:
 
     def refresh(self) -> None:
         """Notice frozen layers, changed regularizers and changed activations."""
+        if self._snapshot and self._snapshot.still_holds():
+            return
         self.graph.note_sublayers()
         for head in self.heads:
             head.check()
@@ -105,6 +110,8 @@ class Objective:
             vars(self.selection).update(vars(selection))
             self.wanted = self.graph.affected_by(weights)
             self.weights = self.network.weights
+        with LAYER_LOCK:
+            self._snapshot = Snapshot([*self.graph.layers, *self.recipe.losses])
 
     def runner(self, function: StepFunction, layout: Layout) -> Runner:
         """Return the runner for one kind of step, up to date and ready to run."""

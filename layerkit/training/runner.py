@@ -3,17 +3,21 @@
 import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal
+from weakref import WeakSet
 
 from layerkit.errors import CompileError, CompileWarning
 from layerkit.parameter import Array
 from layerkit.training import numpy_engine
-from layerkit.training.step import Step
+from layerkit.training.snapshot import Snapshot
+from layerkit.training.step import LAYER_LOCK, Step
 
 if TYPE_CHECKING:
     from layerkit.training.native_engine import NativeEngine
 
 # Users' code is traced anew at each call, which takes longer than NumPy needs for this few rows.
 FEW_ROWS = 256
+
+_WARNED_ABOUT: WeakSet[object] = WeakSet()
 
 EngineChoice = Literal["auto", "numpy", "native"]
 
@@ -30,14 +34,22 @@ class Runner:
         self.choice = choice
         self.engine = "numpy"  # the one that last ran
         self._native: NativeEngine | None = None
-        self._refused = False
-        self._warned: set[str] = set()
+        self._earlier: NativeEngine | None = None
+        with LAYER_LOCK:
+            self._look_again()
 
     def refresh(self) -> None:
         """Notice changed attributes. Call this whenever users' code has run since the last run."""
-        native = self._native
-        if native is None or not native.recorder.snapshot.still_holds():
-            self._native, self._refused = None, False
+        if not self._snapshot.still_holds():
+            with LAYER_LOCK:  # what differed may only have been another thread's cache
+                if not self._snapshot.still_holds():
+                    self._look_again()
+
+    def _look_again(self) -> None:
+        self._earlier, self._native = self._native or self._earlier, None
+        self._may_compile = self.choice != "numpy"
+        self.parameters = list(self.step.parameters())
+        self._snapshot = Snapshot(self.step.parts())
 
     def accumulate(
         self,
@@ -73,39 +85,37 @@ class Runner:
 
     def collect(self, data: Sequence[Array], batch_size: int) -> list[Array]:
         """Run the step on all rows in order, and join each of its results along the rows."""
-        try:
-            native = self._native or self._start_native()
-            if native and (
-                native.recorder.snapshot.complete
-                or self.choice == "native"
-                or len(data[0]) > FEW_ROWS
-            ):
-                outputs = native.collect(data, batch_size)
-                self.engine = "native"
-                return outputs
-        except CompileError as error:
-            self._give_up(error)
+        if self._snapshot.complete or self.choice == "native" or len(data[0]) > FEW_ROWS:
+            try:
+                if native := self._native or self._start_native():
+                    outputs = native.collect(data, batch_size)
+                    self.engine = "native"
+                    return outputs
+            except CompileError as error:
+                self._give_up(error)
         self.engine = "numpy"
         return numpy_engine.collect(self.step, data, batch_size)
 
     def _start_native(self) -> "NativeEngine | None":
-        if self.choice == "numpy" or self._refused:
+        if not self._may_compile:
             return None
         # Imported here, so that a program that stays on NumPy never loads the compiler.
         from layerkit.compiler.jit import why_unavailable
         from layerkit.training.native_engine import NativeEngine
+        from layerkit.training.tracing import Recorder
 
         if reason := why_unavailable():
             if self.choice == "native":
                 raise CompileError(f"The native engine is not available: {reason}.")
             return None
-        self._native = NativeEngine(self.step)
-        return self._native
+        native = NativeEngine(Recorder(self.step, self.parameters), self._earlier)
+        self._native, self._earlier = native, None
+        return native
 
     def _give_up(self, error: CompileError) -> None:
         if self.choice == "native":
             raise error
-        self._native, self._refused = None, True
-        if str(error) not in self._warned:
-            self._warned.add(str(error))
+        self._native, self._may_compile = None, False
+        if (cause := error.part or self) not in _WARNED_ABOUT:
+            _WARNED_ABOUT.add(cause)
             warnings.warn(f"{error} Using the slower NumPy engine.", CompileWarning, stacklevel=2)

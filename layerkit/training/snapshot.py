@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from layerkit import changes
+from layerkit.config import Configurable
 from layerkit.parameter import Array, Parameter
 
 MOST_ITEMS = 20_000
@@ -19,13 +21,17 @@ def _is_ours(thing: object) -> bool:
 
 
 class Snapshot:
-    """Attributes:
-    complete: Whether it covers all that the objects' code can read. Users' code can also read
-        globals, files or the clock, so it never does for that.
+    """The attributes of some parts, with those of everything that they hold.
+
+    Attributes:
+        complete: Whether it covers all that the parts' code can read. Users' code can also read
+            globals, files or the clock, so it never does for that.
     """
 
     def __init__(self, parts: Iterable[object]) -> None:
         self.complete = True
+        self._stamp = changes.stamp
+        self._unstamped: tuple[list[Any], list[Any]] = [], []  # what can change without a new stamp
         self._live: list[Any] = []  # attribute dictionaries and containers
         self._copies: list[Any] = []
         self._owners: list[object] = []
@@ -59,23 +65,30 @@ class Snapshot:
             return list(item.values() if isinstance(item, dict) else item)
         self.complete &= _is_ours(item if isinstance(item, type) else type(item))
         if hasattr(item, "__dict__"):
-            self._watch(vars(item), dict(vars(item)), owner)
+            is_stamped = isinstance(item, Configurable | Parameter)
+            self._watch(vars(item), dict(vars(item)), owner, is_stamped)
             if not isinstance(item, type | Parameter):  # a parameter's numbers are read at run time
                 return [*vars(item).values(), type(item)]
         return ()
 
-    def _watch(self, live: object, copy: object, owner: object) -> None:
+    def _watch(self, live: object, copy: object, owner: object, is_stamped: bool = False) -> None:
+        if not is_stamped:
+            self._unstamped[0].append(live)
+            self._unstamped[1].append(copy)
         self._live.append(live)
         self._copies.append(copy)
         self._owners.append(owner)
 
     def still_holds(self) -> bool:
-        """Whether nothing has changed for certain. This takes about a microsecond."""
+        """Whether nothing has changed for certain."""
+        stamp = changes.stamp
+        live, copies = self._unstamped if stamp is self._stamp else (self._live, self._copies)
         try:
-            if not self.complete or self._live != self._copies:
+            if not self.complete or live != copies:
                 return False
         except ValueError:  # an array has taken the place of something else
             return False
+        self._stamp = stamp
         return not self._arrays or all(a.tobytes() == old for a, old, _ in self._arrays)
 
     def restore(self) -> list[object]:

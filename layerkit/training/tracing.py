@@ -18,15 +18,22 @@ from layerkit.training.step import Step
 class Recorder:
     """Traces a step as its parts are now. Call it with `LAYER_LOCK` held."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: Step, parameters: Sequence[Parameter]) -> None:
         self.function = step.function
-        self.parameters: list[Parameter] = list(dict.fromkeys(step.parameters()))
+        self.parameters = parameters
         self.parts = list(step.parts())
-        self.snapshot = Snapshot(self.parts)
 
-    def program(self, batch: Signature) -> Program:
-        """The step for a batch of these shapes and dtypes. Its first inputs are the parameters."""
+    def program(self, batch: Signature, known: Program | None = None) -> Program:
+        """The step for a batch of these shapes and dtypes. Its first inputs are the parameters.
+
+        If it is still the same as `known`, that very object is returned.
+        """
+        for parameter in self.parameters:
+            parameter.clear_grad()
+        self.snapshot = Snapshot(self.parts)
         program = self._trace(batch)
+        if known and known.key() == program.key():
+            return known
         if not self.snapshot.complete and self._trace(batch).key() != program.key():
             self._refuse(
                 self._first_to_vary(batch),
@@ -90,4 +97,6 @@ class Recorder:
     def _refuse(part: object, reason: str) -> NoReturn:
         name = f" '{part.name}'" if hasattr(part, "name") else ""
         subject = "The model" if part is None else f"{type(part).__name__}{name}"
-        raise CompileError(f"{subject} cannot be compiled: {reason}.")
+        error = CompileError(f"{subject} cannot be compiled: {reason}.")
+        error.part = part
+        raise error

@@ -150,8 +150,9 @@ class Arithmetic:
             f"call {kind} @llvm.x86.avx512.rsqrt14.ps.512({kind} {x}, {kind} poison, i16 -1)"
         )
         root = value(f"fmul {kind} {x}, {inverse}")
-        error = self.apply("subtract", dtype, x, self.apply("multiply", dtype, root, root))
-        slope = value(f"fmul {kind} {inverse}, {self.literal(0.5, dtype)}")
+        one = self.literal(1, dtype)
+        error = self.apply("subtract", dtype, one, self.apply("multiply", dtype, root, inverse))
+        slope = value(f"fmul {kind} {root}, {self.literal(0.5, dtype)}")
         refined = self.apply("add", dtype, root, self.apply("multiply", dtype, error, slope))
         # 0 and infinity give NaN above, and are their own roots.
         own_root = value(f"fcmp ueq {kind} {root}, zeroinitializer")
