@@ -1,0 +1,31 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
+
+
+def run_example(script, data, folder, *options):
+    command = [sys.executable, EXAMPLES / script, data, *options]
+    output = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, check=True).stdout.decode()
+    assert (folder / "loss.png").read_bytes().startswith(b"\x89PNG")
+    return output
+
+
+@pytest.mark.parametrize(("script", "least"), [("digits.py", 80), ("digits_regularized.py", 92)])
+def test_digits_are_learned_in_two_epochs(script, least, data_folder, tmp_path):
+    output = run_example(script, data_folder / "mnist", tmp_path, "--epochs", "2")
+    assert float(re.search(r"Test accuracy.*: ([\d.]+)%", output)[1]) > least
+
+
+def test_passenger_traffic_is_fitted(data_folder, tmp_path):
+    table = data_folder / "tables" / "国家统计局月度数据统计.csv"
+    errors = [
+        int(re.search(r"RMSE: (\d+)", output)[1])
+        for seed in "012"
+        for output in [run_example("passenger_traffic.py", table, tmp_path, "--seed", seed)]
+    ]
+    assert sorted(errors)[1] < 2500
