@@ -1,0 +1,1 @@
+"""Times layerkit beside its peers. Run `python -m benchmarks --help` in a clone."""

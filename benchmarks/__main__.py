@@ -1,0 +1,45 @@
+"""Time layerkit beside its peers, each in a process of its own."""
+
+import argparse
+import os
+import sys
+
+from benchmarks.report import hardware
+from benchmarks.suites import (
+    busy,
+    features,
+    interfaces,
+    layers,
+    memory,
+    predict,
+    random,
+    startup,
+    training,
+)
+
+SUITES = [training, features, random, layers, predict, startup, interfaces, busy, memory]
+AVX2 = {
+    "LAYERKIT_CPU": "haswell",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    subparsers = parser.add_subparsers(required=True)
+    for suite in SUITES:
+        name = suite.__name__.rpartition(".")[2]
+        subparser = subparsers.add_parser(name, help=suite.__doc__, description=suite.__doc__)
+        subparser.add_argument("--avx2", action="store_true", help="limit layerkit, JAX and NumPy")
+        subparser.set_defaults(run=suite.run)
+        suite.add_arguments(subparser)
+    arguments = parser.parse_args()
+
+    os.environ.update(AVX2 if arguments.avx2 else {}, KERAS_BACKEND="jax")
+    print(hardware() + (", limited to AVX2" if arguments.avx2 else ""))
+    return arguments.run(arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,83 @@
+"""layerkit and Keras, which run the same script."""
+
+from importlib import import_module
+
+from benchmarks.peers import Trainer
+from benchmarks.workloads import EMBEDDING_WIDTH
+
+OPTIMIZERS = {
+    "sgd": ("SGD", {}),
+    "momentum": ("SGD", {"momentum": 0.9}),
+    "adam": ("Adam", {}),
+    "adamw": ("AdamW", {}),
+    "rmsprop": ("RMSprop", {}),
+    "adagrad": ("Adagrad", {}),
+}
+NORMALIZATIONS = {"batch": "BatchNormalization", "layer": "LayerNormalization"}
+
+
+def build_model(workload, library="layerkit", **compile_options):
+    keras = import_module(library)
+    layers = keras.layers
+    keras.utils.set_random_seed(0)
+
+    if workload.vocabulary:
+        inputs = keras.Input(workload.widths[:1], dtype="int32")
+        x = layers.Flatten()(layers.Embedding(workload.vocabulary, EMBEDDING_WIDTH)(inputs))
+    else:
+        x = inputs = keras.Input(workload.widths[:1])
+    for index, width in enumerate(workload.widths[1:-1]):
+        block = layers.Dense(width)(x)
+        if workload.normalization:
+            block = getattr(layers, NORMALIZATIONS[workload.normalization])()(block)
+        block = layers.Activation(workload.activation)(block)
+        if workload.dropout:
+            block = layers.Dropout(workload.dropout)(block)
+        x = layers.Add()([x, block]) if workload.residual and index else block
+    model = keras.Model(inputs, layers.Dense(workload.widths[-1], activation=workload.output)(x))
+
+    optimizer, settings = OPTIMIZERS[workload.optimizer]
+    model.compile(
+        optimizer=getattr(keras.optimizers, optimizer)(workload.learning_rate, **settings),
+        loss="sparse_categorical_crossentropy" if workload.output == "softmax" else "mse",
+        **compile_options,
+    )
+    return model
+
+
+class KerasStyleTrainer(Trainer):
+    def __init__(self, workload, x, y, **options):
+        super().__init__(workload, x, y)
+        self.model = build_model(workload, **options)
+
+    def fit(self, epochs, **options):
+        batch_size = self.workload.batch_size
+        self.model.fit(self.x, self.y, batch_size=batch_size, epochs=epochs, verbose=0, **options)
+
+    def predict(self, x):
+        return self.model.predict(x, verbose=0)
+
+    def fit_one_batch(self, model):
+        size = self.workload.batch_size
+        model.fit(self.x[:size], self.y[:size], batch_size=size, verbose=0)
+
+
+class LayerkitTrainer(KerasStyleTrainer):
+    def compile(self):
+        # By default one step is not worth compiling, so a twin insists. They share machine code.
+        self.twin = build_model(self.workload, engine="native")
+        self.fit_one_batch(self.twin)
+
+    def remark(self):
+        return "" if self.model.engine == "native" else f"ran on {self.model.engine}"
+
+
+class NumpyEngineTrainer(KerasStyleTrainer):
+    forms = ({"engine": "numpy"},)
+
+
+class KerasTrainer(KerasStyleTrainer):
+    forms = ({"library": "keras", "steps_per_execution": 32},)
+
+    def compile(self):
+        self.fit_one_batch(self.model)

@@ -1,0 +1,16 @@
+"""A training step of five standard networks, beside every peer."""
+
+from benchmarks import comparison
+from benchmarks.workloads import STANDARD
+
+PEERS = ["jax", "torch", "keras", "sklearn", "layerkit-numpy"]
+
+
+def add_arguments(parser):
+    comparison.add_workloads(parser, STANDARD)
+    comparison.add_peers(parser, PEERS, default=PEERS)
+
+
+def run(arguments):
+    results = comparison.compare([STANDARD[name] for name in arguments.workloads], arguments)
+    comparison.require_learning(results)

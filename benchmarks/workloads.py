@@ -1,0 +1,145 @@
+"""What is trained: one description of a network and its data, which every peer builds from."""
+
+import random
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+ACTIVATIONS = ["relu", "sigmoid", "tanh", "elu", "selu", "gelu", "silu", "softplus", "leaky_relu"]
+LEARNING_RATES = {
+    "sgd": 0.02,
+    "momentum": 0.005,
+    "adam": 0.001,
+    "adamw": 0.001,
+    "rmsprop": 0.001,
+    "adagrad": 0.01,
+}
+EMBEDDING_WIDTH = 16
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A stack of hidden blocks (dense, normalisation, activation, dropout) and a dense output.
+
+    Settings that are not here have Keras's defaults in every peer.
+    """
+
+    name: str
+    widths: tuple[int, ...]  # input first, output last
+    activation: str
+    output: str  # "linear" or "sigmoid" with MSE, or "softmax" with cross-entropy
+    batch_size: int
+    optimizer: str
+    learning_rate: float
+    rows: int  # whole batches, because `lax.scan` cannot end on a short one
+    dropout: float = 0.0
+    normalization: str | None = None  # "batch" or "layer"
+    vocabulary: int = 0  # if set, inputs are indices into an embedding
+    residual: bool = False  # each block after the first adds its input to its output
+
+    @property
+    def steps(self):
+        return self.rows // self.batch_size
+
+    @property
+    def dense_shapes(self):
+        inputs = self.widths[0] * (EMBEDDING_WIDTH if self.vocabulary else 1)
+        return list(pairwise([inputs, *self.widths[1:]]))
+
+    @property
+    def flops(self):
+        """In a step's matrix products: three for a layer, but the data needs no gradient."""
+        sizes = [inputs * outputs for inputs, outputs in self.dense_shapes]
+        return 2 * self.batch_size * (3 * sum(sizes) - (0 if self.vocabulary else sizes[0]))
+
+    def __str__(self):
+        words = [
+            "-".join(map(str, self.widths)),
+            self.activation,
+            self.output,
+            f"batch {self.batch_size}",
+            self.optimizer,
+            self.dropout and f"dropout {self.dropout}",
+            self.normalization and f"{self.normalization} norm",
+            self.vocabulary and f"embedding of {self.vocabulary}",
+            self.residual and "residual",
+        ]
+        return f"{self.name}: {', '.join(filter(None, words))}"
+
+    def data(self, rows=None, seed=0):
+        """Random inputs, with targets that are a function of them. The seed changes only rows."""
+        teacher, rng = np.random.default_rng(12345), np.random.default_rng(seed)
+        shape = (rows or self.rows, self.widths[0])
+        if self.vocabulary:
+            x = rng.integers(self.vocabulary, size=shape, dtype=np.int32)
+            causes = teacher.standard_normal(self.vocabulary)[x]
+        else:
+            x = rng.random(shape, np.float32)
+            x -= 0.5  # in place, so that making the data does not set the memory peak
+            x *= 12**0.5
+            causes = x[:, :8]
+        mixing = teacher.standard_normal((causes.shape[1], self.widths[-1]))
+        scores = causes @ (mixing / np.linalg.norm(mixing, axis=0))
+        if self.output == "linear":
+            return x, np.tanh(scores).astype(np.float32)
+        labels = scores.argmax(axis=1).astype(np.int32)
+        return x, labels if self.output == "softmax" else self._one_hot(labels)
+
+    def error(self, predict):
+        """Squared error on new rows, as a fraction of the best constant prediction's."""
+        x, y = self.data(rows=2000, seed=1)
+        y = self._one_hot(y) if self.output == "softmax" else y
+        return float(np.mean((np.reshape(predict(x), y.shape) - y) ** 2) / y.var(axis=0).mean())
+
+    def _one_hot(self, labels):
+        return np.eye(self.widths[-1], dtype=np.float32)[labels]
+
+
+def _by_name(*workloads):
+    return {workload.name: workload for workload in workloads}
+
+
+STANDARD = _by_name(
+    Workload("tiny", (30, 10, 1), "sigmoid", "linear", 64, "sgd", 0.1, 20_480),
+    Workload("nielsen", (784, 30, 10), "sigmoid", "sigmoid", 10, "sgd", 1.5, 50_000),
+    Workload("tabular", (8, 64, 64, 1), "relu", "linear", 32, "adam", 0.001, 20_480),
+    Workload("mnist", (784, 128, 10), "relu", "softmax", 32, "adam", 0.001, 60_000),
+    Workload("wide", (784, 512, 512, 10), "relu", "softmax", 256, "adam", 0.001, 51_200),
+)
+
+_CLASSIFIER = ("relu", "softmax", 64, "adam", 0.001, 20_480)
+FEATURES = _by_name(
+    Workload("regularized", (32, 128, 128, 10), *_CLASSIFIER, dropout=0.2, normalization="batch"),
+    Workload("embedding", (8, 64, 10), *_CLASSIFIER, vocabulary=1000),
+    Workload("residual", (32, 64, 64, 64, 64, 10), *_CLASSIFIER, residual=True),
+)
+
+
+def random_workload(seed):
+    """Widths 3 to 300 and batches of 1 to 10,000, both log-uniform; 1 to 6 dense layers."""
+    rng = random.Random(seed)
+
+    def log_uniform(low, high):
+        return round(low * (high / low) ** rng.random())
+
+    widths = tuple(log_uniform(3, 300) for _ in range(rng.randint(1, 6) + 1))
+    batch_size = log_uniform(1, 10_000)
+    optimizer = rng.choice(list(LEARNING_RATES))
+    # About 20,000 rows, but fewer where many updates of many weights would make an epoch long.
+    weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
+    steps = max(5, min(20_000 // batch_size, 200_000_000 // weights))
+    has_blocks = len(widths) > 2
+    normalizations = [None, None, "layer", "batch" if batch_size >= 8 else None]
+    return Workload(
+        name=f"seed {seed}",
+        widths=widths,
+        activation=rng.choice(ACTIVATIONS),
+        output=rng.choice(["linear", "softmax"]),
+        batch_size=batch_size,
+        optimizer=optimizer,
+        learning_rate=LEARNING_RATES[optimizer] * min(batch_size / 32, 10) ** 0.5,
+        rows=steps * batch_size,
+        dropout=rng.choice([0.0, 0.0, 0.1]) if has_blocks else 0.0,
+        normalization=rng.choice(normalizations) if has_blocks else None,
+    )
