@@ -15,12 +15,14 @@ from layerkit import (
     utils,
 )
 from layerkit.einsum import einsum
-from layerkit.errors import DivergenceError
+from layerkit.errors import CompileError, CompileWarning, DivergenceError
 from layerkit.layers import Input, Layer
 from layerkit.models import Model, Sequential
 from layerkit.parameter import Parameter
 
 __all__ = [
+    "CompileError",
+    "CompileWarning",
     "DivergenceError",
     "Input",
     "Layer",
@@ -40,7 +42,7 @@ __all__ = [
 ]
 
 # These are imported on first use, because some of them need heavy or optional packages.
-_ON_DEMAND = "datasets", "estimators", "tables", "testing"
+_ON_DEMAND = "datasets", "estimators", "saving", "tables", "testing"
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from layerkit.errors import whole_number
 from layerkit.parameter import Array, Parameter
 
 _generator: np.random.Generator | None = None
+_scoped: ContextVar[np.random.Generator | None] = ContextVar("generator", default=None)
 
 
 def set_random_seed(seed: int) -> None:
@@ -29,9 +32,32 @@ def generator(seed: int | None = None) -> np.random.Generator:
     global _generator
     if seed is not None:
         return np.random.default_rng(seed)
+    if scoped := _scoped.get():
+        return scoped
     if _generator is None:
         _generator = np.random.default_rng()
     return _generator
+
+
+@contextmanager
+def isolated(seed: int) -> Iterator[None]:
+    """Share another generator for a while, so that what is drawn afterwards does not change."""
+    global _generator
+    outer, _generator = _generator, np.random.default_rng(seed)
+    try:
+        yield
+    finally:
+        _generator = outer
+
+
+@contextmanager
+def drawing_from(source: np.random.Generator) -> Iterator[None]:
+    """Seed the models that are made inside, without affecting other threads or later models."""
+    token = _scoped.set(source)
+    try:
+        yield
+    finally:
+        _scoped.reset(token)
 
 
 def new_stream(seed: int | None = None) -> Array:

@@ -3,7 +3,6 @@
 import math
 import os
 from pathlib import Path
-from typing import Any
 
 from layerkit.callbacks.callback import Callback, Logs
 from layerkit.errors import number, one_of, whole_number
@@ -170,7 +169,7 @@ class ModelCheckpoint(Monitor):
         monitor: str = "val_loss",
         verbose: int = 0,
         save_best_only: bool = False,
-        *,
+        save_weights_only: bool = False,
         mode: str = "auto",
         save_freq: str = "epoch",
         initial_value_threshold: float | None = None,
@@ -178,6 +177,7 @@ class ModelCheckpoint(Monitor):
         super().__init__(monitor, mode, 0, verbose)
         one_of("save_freq", save_freq, "epoch")
         self.filepath, self.save_best_only = os.fspath(filepath), save_best_only
+        self.save_weights_only = save_weights_only
         self.best = initial_value_threshold
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
@@ -193,6 +193,6 @@ class ModelCheckpoint(Monitor):
                 f"'{self.filepath}' names {error}, which is not logged. The names are {list(logs)}."
             ) from None
         path.parent.mkdir(parents=True, exist_ok=True)
-        model: Any = self.model
-        model.save(path)
+        save = self.model.save_weights if self.save_weights_only else self.model.save
+        save(path)
         self.say(epoch, f"saved the model to {path}")

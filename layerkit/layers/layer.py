@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from layerkit import initializers, regularizers
 from layerkit.config import Config, Configurable, snake_case
 from layerkit.errors import one_of
-from layerkit.layers import probing
+from layerkit.layers import probing, restoring
 from layerkit.layers.symbolic import Node, Shape, Tensor, only_or_all
 from layerkit.parameter import Array, Parameter, members
 
@@ -138,6 +138,8 @@ class Layer(Configurable):
         return only_or_all(self._output_shapes(input_shape))
 
     def _output_shapes(self, input_shape: Any) -> list[Shape]:
+        if budget := restoring.BUDGET.get():
+            budget.admit_call(self, input_shape)
         return [probing.output_shape(self, input_shape)]
 
     def add_weight(
@@ -155,8 +157,11 @@ class Layer(Configurable):
         if name is None or any(weight.name == name for weight in self._weights):
             name = f"{name or 'weight'}_{len(self._weights)}"
         dtype = dtype or self.dtype
+        if budget := restoring.BUDGET.get():
+            budget.admit_weight(shape)
         weight = Parameter(np.zeros(shape, dtype), name, trainable)
-        weight.assign(initializers.get(initializer)(tuple(shape), dtype=dtype))
+        if not budget:
+            weight.assign(initializers.get(initializer)(tuple(shape), dtype=dtype))
         if regularizer is not None:
             setattr(self, f"{name}_regularizer", regularizers.get(regularizer))
         self._weights.append(weight)

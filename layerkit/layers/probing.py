@@ -15,6 +15,8 @@ from layerkit.parameter import Array
 if TYPE_CHECKING:
     from layerkit.layers.layer import Layer
 
+FREE_SIZES = 48, 96  # tried for an axis of any length
+
 
 def output_shape(layer: Layer, input_shape: Any) -> Shape:
     """Try both modes, with different sizes for the free axes. The sizes that follow are free."""
@@ -34,7 +36,10 @@ def output_shape(layer: Layer, input_shape: Any) -> Shape:
     try:
         first, second = probe(
             layer,
-            [functools.partial(attempt, 2, 48, True), functools.partial(attempt, 3, 96, False)],
+            [
+                functools.partial(attempt, 2, FREE_SIZES[0], True),
+                functools.partial(attempt, 3, FREE_SIZES[1], False),
+            ],
         )
     except ValueError as error:
         message = f"'{layer.name}' cannot take input of shape {input_shape}: {error}"
@@ -84,5 +89,6 @@ def _watch(layer: Layer, log: list[dict[str, bool]]) -> None:
         log[-1].setdefault(name, True)
         cls.__setattr__(self, name, value)
 
-    namespace = {"__getattribute__": read, "__setattr__": write, "__slots__": ()}
+    namespace: dict[str, Any] = {"__getattribute__": read, "__setattr__": write, "__slots__": ()}
+    namespace["__module__"] = cls.__module__  # or a user's class would pass for a built-in one
     layer.__class__ = type(cls)(cls.__name__, (cls,), namespace)

@@ -1,5 +1,6 @@
 """The public face of training. The work is done in `layerkit.training`."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from layerkit.models.network import Network
 from layerkit.models.topology import Topology
 from layerkit.training import fitting, gradients, inputs, progress, targets
 from layerkit.training.batches import Batches
-from layerkit.training.objective import Objective
+from layerkit.training.objective import Objective, train_step
 from layerkit.training.predictor import Predictor
 from layerkit.training.recipe import Recipe
 from layerkit.training.runner import EngineChoice
@@ -199,8 +200,10 @@ class Model(Network):
         arrays = predictor.reader.read(x, self.input_columns)
         runner = predictor.runner
         runner.refresh()
-        outputs = runner.collect(arrays, _batch_size(batch_size, predictor.roomy_batch))
-        self.engine = runner.engine
+        size = predictor.roomy_batch if batch_size is None else whole_number("batch_size", batch_size)
+        outputs = runner.collect(arrays, size)
+        if self.engine != runner.engine:  # setting any attribute costs the next call a check
+            self.engine = runner.engine
         return predictor.outputs.pack(outputs)
 
     def predict_on_batch(self, x: Any) -> Any:
@@ -244,6 +247,23 @@ class Model(Network):
             results, self.engine = gradients.of_inputs(*self._prepare(x, y, None))
         return self.require_topology().inputs.pack(results)
 
+    def explain(self, x: Any, y: Any = None, batch_size: int = 32, stage: str = "kernels") -> str:
+        """Return the program that a training step or, without y, a prediction compiles to.
+
+        Args:
+            stage: "trace", "kernels", "llvm" or "assembly".
+        """
+        from layerkit.training.explain import explain
+
+        rows = whole_number("batch_size", batch_size)
+        if y is None:
+            predictor = self.predictor(x)
+            predictor.runner.refresh()
+            arrays = predictor.reader.read(x, self.input_columns)
+            return explain(predictor.runner, arrays, rows, False, stage)
+        objective, data = self._prepare(x, y, None)
+        return explain(objective.runner(train_step, data.layout), data.arrays, rows, True, stage)
+
     def predictor(self, x: Any = None) -> Predictor:
         """Return what runs `predict`. A model that is not built yet takes its shape from x."""
         with LAYER_LOCK:
@@ -278,6 +298,24 @@ class Model(Network):
             self._objective = self._predictor = None
             if self.optimizer:
                 self.optimizer.follow_dtypes()
+
+    def save(self, filepath: str | os.PathLike[str]) -> None:
+        """Write the whole model to one file, which `lk.models.load_model` reads."""
+        from layerkit import saving
+
+        saving.save_model(self, filepath)
+
+    def save_weights(self, filepath: str | os.PathLike[str]) -> None:
+        """Write only the weights."""
+        from layerkit import saving
+
+        saving.save_weights(self, filepath)
+
+    def load_weights(self, filepath: str | os.PathLike[str]) -> None:
+        """Take the weights from a file that `save` or `save_weights` wrote."""
+        from layerkit import saving
+
+        saving.load_weights(self, filepath)
 
     def get_compile_config(self) -> Config | None:
         """Return the arguments of `compile` as JSON values, or None if it was never called."""

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from layerkit.config import Config, deserialize, serialize, sharing
 from layerkit.errors import NotBuiltError
-from layerkit.layers import Layer
+from layerkit.layers import Layer, restoring
 from layerkit.layers.layer import float_dtype
 from layerkit.layers.symbolic import Node, Shape, Tensor, only_or_all
 from layerkit.losses import Loss
@@ -139,6 +139,8 @@ class Network(Layer):
         return self.require_topology().outputs.pack(node.outputs)
 
     def _output_shapes(self, input_shape: Any) -> list[Shape]:
+        if budget := restoring.BUDGET.get():
+            budget.admit_call(self, input_shape)
         given = input_shape if isinstance(input_shape, list) else [input_shape]
         expected = [tensor.shape for tensor in self.inputs]
         if len(given) != len(expected) or not all(map(_fits, given, expected)):

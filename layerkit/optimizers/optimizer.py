@@ -87,6 +87,12 @@ class Optimizer(Configurable):
         """All of the state: the step count, the learning rate, and the slots."""
         return members(self, Parameter)
 
+    def own_variables(self) -> list[Parameter]:
+        """Return the state that belongs to no weight: the step count, the rate, and any more."""
+        slots = {slot for named in self._slots.values() for slot in named.values()}
+        first = [self.step_count, self._rate]
+        return [v for v in dict.fromkeys(first + self.variables) if v not in slots]
+
     @property
     def iterations(self) -> Any:
         """The number of steps taken: an int, or inside a compiled step an array."""

@@ -1,0 +1,47 @@
+"""Files that hold one model, or only its weights."""
+
+from layerkit.models.model import Model
+from layerkit.saving import archive, packing
+from layerkit.saving.atomic import FilePath
+
+
+def save_model(model: Model, filepath: FilePath) -> None:
+    """Write the architecture, the weights and all that training needs to carry on.
+
+    Raises:
+        ValueError: If the model could not be loaded again. An earlier file is then left as it is.
+    """
+    archive.write(filepath, archive.Archive("model", *packing.pack(model)))
+
+
+def load_model(
+    filepath: FilePath, custom_objects: packing.CustomObjects = None, compile: bool = True
+) -> Model:
+    """Read a model. Nothing in the file is run, unpickled or imported.
+
+    Args:
+        custom_objects: Your own classes and functions, by name.
+        compile: Whether to restore the loss, the metrics, and the optimizer with its state.
+
+    Raises:
+        ModelFileError: If the file is damaged, is of another kind, or is past a limit.
+    """
+    saved = archive.read(filepath, "model")
+    with archive.blaming(filepath):
+        return packing.unpack(saved.content, saved.arrays, custom_objects, compile)
+
+
+def save_weights(model: Model, filepath: FilePath) -> None:
+    """Write only the weights."""
+    model.require_topology()
+    arrays = {name: weight.storage for name, weight in packing.weights_of(model).items()}
+    archive.write(filepath, archive.Archive("weights", {}, arrays))
+
+
+def load_weights(model: Model, filepath: FilePath) -> None:
+    """Take every weight from a file of either kind or, if one does not fit, none."""
+    model.require_topology()
+    saved = archive.read(filepath, "weights", "model")
+    arrays = {name: array for name, array in saved.arrays.items() if name.startswith("weights/")}
+    with archive.blaming(filepath):
+        packing.assign(packing.weights_of(model), arrays)

@@ -1,0 +1,32 @@
+"""Files of version 1 must load in every later release. Never write these fixtures again."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import layerkit as lk
+from tests.saving.specimens import menagerie_data
+from tests.signatures import constructors
+
+FOLDER = Path(__file__).parent / "version_1"
+
+
+def test_the_file_predicts_and_trains_as_when_it_was_written():
+    expected = json.loads((FOLDER / "expected.json").read_text())
+    model = lk.models.load_model(FOLDER / "menagerie.lk")
+    x, y = menagerie_data()
+    for name, values in model.predict(x).items():
+        np.testing.assert_allclose(values, expected["predictions"][name], rtol=1e-4)
+    history = model.fit(x, y, batch_size=4, epochs=2, shuffle=False, verbose=0).history
+    assert history.keys() == expected["history"].keys()
+    for name, values in history.items():
+        assert values == pytest.approx(expected["history"][name], rel=1e-3)
+
+
+def test_constructors_keep_the_names_and_defaults_that_files_rely_on():
+    today = constructors()
+    for line in (FOLDER / "constructors.jsonl").read_text().splitlines():
+        name, arguments = json.loads(line)
+        assert arguments.items() <= today[name].items(), name
