@@ -262,6 +262,9 @@ class SparseCategoricalCrossentropy(CategoricalCrossentropy):
 
     takes_labels = True
 
+    def __init__(self, from_logits: bool = False, **options: Any) -> None:
+        super().__init__(from_logits, **options)  # in Keras, the second argument is another one
+
 
 NAMES: dict[str, Callable[[], Loss]] = {
     "mse": MeanSquaredError,

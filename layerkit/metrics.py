@@ -118,7 +118,9 @@ class MeanAbsoluteError(MeanMetricWrapper):
 class R2Score(Metric):
     """1 - Σ(y_true - y_pred)² / Σ(y_true - mean(y_true))², averaged over the outputs."""
 
-    def __init__(self, class_aggregation: str | None = "uniform_average", name: str | None = None):
+    def __init__(
+        self, class_aggregation: str | None = "uniform_average", *, name: str | None = None
+    ) -> None:
         super().__init__(name)
         averages = "uniform_average", "variance_weighted_average", None
         one_of("class_aggregation", class_aggregation, *averages)

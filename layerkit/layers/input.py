@@ -14,7 +14,11 @@ class InputLayer(Layer):
     """Stands for an input in `model.layers`. `Input` makes one."""
 
     def __init__(
-        self, shape: Sequence[int | None], dtype: DTypeLike | None = None, name: str | None = None
+        self,
+        shape: Sequence[int | None],
+        *,
+        dtype: DTypeLike | None = None,
+        name: str | None = None,
     ) -> None:
         if not isinstance(shape, Sequence):
             raise ValueError(f"`shape` must be a tuple, such as ({shape},), not {shape!r}.")
@@ -31,4 +35,4 @@ def Input(
     shape: Sequence[int | None], *, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
     """Return a symbolic batch of examples, each of which has this shape."""
-    return InputLayer(shape, dtype, name).nodes[0].outputs[0]
+    return InputLayer(shape, dtype=dtype, name=name).nodes[0].outputs[0]

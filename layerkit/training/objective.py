@@ -202,13 +202,17 @@ class Objective:
             if layout.weighted:
                 weight = self.graph.cast(batch[inputs + outputs + index])
                 scores = scores * weight
-            losses.append(scores.sum() if head.factor == 1 else scores.sum() * head.factor)
+            losses.append(scores.sum())
             if scale is not None:
                 add_gradient(gradients, value, backward(weight * (scale * head.factor)))
             if measure:
                 measures = self.measures(layout.multi_label)[index]
                 totals += head.totals(measures, y_true, values[head.value], ones, weight)
-        total = sum(losses[1:], losses[0])
+        parts = [
+            loss if head.factor == 1 else loss * head.factor
+            for loss, head in zip(losses, self.heads, strict=True)
+        ]
+        total = sum(parts[1:], parts[0])
         for parameter, penalty in self.selection.penalties:
             total = total + penalty(parameter.value) * batch[0].shape[0]
         return Pass([total, *(losses if outputs > 1 else ()), *totals], tape, values, gradients)
