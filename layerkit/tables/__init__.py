@@ -1,0 +1,16 @@
+"""Read a table from a file as people really save one.
+
+A file passes through `files` (bytes to a grid of cells), `locating` (the header and the data rows
+in that grid) and `columns` (cells to numbers, dates and text). `reading` joins the three.
+"""
+
+from layerkit.errors import import_extra
+
+for _module in ("pandas", "pyarrow", "charset_normalizer"):
+    import_extra(_module, "tables")
+
+from layerkit.tables.options import Options, TableError  # noqa: E402
+from layerkit.tables.reading import Table, load_table, read_table  # noqa: E402
+from layerkit.tables.schema import Schema  # noqa: E402
+
+__all__ = ["Options", "Schema", "Table", "TableError", "load_table", "read_table"]

@@ -1,0 +1,59 @@
+"""What one cell looks like. The patterns are valid both for `re` and for Arrow."""
+
+import re
+
+import pandas as pd
+
+TEXT = pd.StringDtype("pyarrow")
+
+# In lower case. The second set could be categories, so it counts only among numbers and dates.
+MISSING = {"", "?", "na", "n/a", "#n/a", "<na>", "null", "nan", "\\n"}
+MISSING |= {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
+MISSING_VALUE = MISSING | {"none", "nat", "n.a.", "-", "--", "–", "—", ".", "..", "...", "…"}
+
+# Full-width characters, the typographic minus and the no-break spaces, as plain ASCII.
+PLAIN_CHARACTERS = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+PLAIN_CHARACTERS |= dict(zip(map(ord, "−’\xa0\u202f\u2009"), map(ord, "-'   "), strict=True))
+
+CURRENCY = "(?:US|R|A|C|HK)?[$€£¥￥₹₽₩]"
+UNIT = (
+    rf"\s?(?:%|{CURRENCY}|°[CF]?|℃|[kmµ]g|[kcmµ]m|ml|lbs?|kWh?|元|万元|亿元|万|岁|人|㎡)"
+    r"|\s[A-Za-zµ][A-Za-z/²³]{0,7}"
+)
+_NUMBER = rf"[-+(]?(?:{CURRENCY}\s?)?-?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?(?:{UNIT})?[-)]?"
+
+CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?))?"
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
+_DAYS = (
+    r"\d{4}[-/]\d\d?(?:[-/]\d\d?)?",
+    r"\d{4}\.\d\d?\.\d\d?",
+    r"\d{4} ?[年년] ?\d\d? ?[月월](?: ?\d\d? ?[日号일])?",
+    r"\d\d?[-/]\d\d?[-/]\d\d(?:\d\d)?",
+    r"\d\d?\. ?\d\d?\. ?\d{4}|\d\d\.\d\d\.\d\d",
+    r"\d\d?/\d{4}",
+    rf"\d\d?\.?[- /]?{_MONTH}[.,]?[- /]?\d\d(?:\d\d)?",
+    rf"{_MONTH}\.?[- /](?:\d\d?,?[- /])?\d{{4}}",
+    rf"\d{{4}}[- /]{_MONTH}(?:[- /]\d\d?)?",
+)
+DATE = rf"(?:{'|'.join(_DAYS)})(?:(?:T|,? +){CLOCK})?"
+
+_KINDS = {"date": re.compile(DATE), "clock": re.compile(CLOCK), "number": re.compile(_NUMBER)}
+
+
+def kind_of(cell: str) -> str:
+    """A first guess: "missing", "date", "clock", "number", "boolean" or "text"."""
+    if cell.lower() in MISSING_VALUE:
+        return "missing"
+    if cell.lower() in ("true", "false"):
+        return "boolean"
+    if len(cell) > 60:
+        return "text"
+    cell = cell.translate(PLAIN_CHARACTERS)
+    return next((kind for kind, pattern in _KINDS.items() if pattern.fullmatch(cell)), "text")
+
+
+def plain_characters(cells: pd.Series) -> pd.Series:
+    unusual = cells.str.contains(r"[^\x00-\x7f]")
+    if not unusual.any():
+        return cells
+    return cells.mask(unusual, cells[unusual].str.translate(PLAIN_CHARACTERS))

@@ -1,0 +1,289 @@
+"""Find the table in a grid: titles above it, its header, its rows, and notes below it."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from layerkit.tables.cells import kind_of
+from layerkit.tables.files import Grid, usual_width
+from layerkit.tables.numbers import Numbers
+from layerkit.tables.options import TableError, quoted
+from layerkit.tables.schema import Schema, folded
+
+_EDGE = 300  # Titles and notes are looked for in this many rows at each end.
+_COMMENT = re.compile(r"#(?: |#|$)|//|%|```|sep=")
+_NOTE = re.compile(
+    r"(?i)\*|©|\(?\d+ (?:rows?|records?)\b|(?:notes?|(?:data )?sources?|quelle)\s*\d*\s*[:.]"
+    r"|(?:注|备注|说明|\w{0,2}来源)\d*[:：]|-{3}|={3}"
+)
+_TOTAL = re.compile(
+    r"(?i)(?:grand )?(?:totals?|sum|summe|gesamt|итого|[合总總]\s*[计計]|합계)[:：]?"
+)
+
+
+@dataclass
+class Row:
+    line: int
+    width: int
+    cells: list[str]
+
+    def __post_init__(self) -> None:
+        self.filled = [cell for cell in self.cells if cell] or [""]
+        self.kinds = [kind_of(cell) for cell in self.cells]
+
+
+class Locator:
+    """Judges a row by whether it has numbers and dates where the other rows have them."""
+
+    def __init__(self, grid: Grid, header: bool | None, like: Schema | None) -> None:
+        self.grid, self.header, self.like = grid, header, like
+        self.notes: list[str] = []
+        self.width = usual_width(grid.widths.tolist())
+        # Wide tables have short titles, and each of their rows takes long to judge.
+        self.edge = _EDGE if self.width < 100 else _EDGE // 10
+        self.head = self._rows(0, self.edge)
+        regular = [row for row in self.head if row.width == self.width] or self.head
+        self.fullest = max(len(row.filled) for row in regular)
+        self.top = next(i for i, row in enumerate(self.head) if self._is_full(row, regular))
+        self.sample = [row for row in self.head[self.top + 1 :] if row.width == self.width]
+        self.kinds = self._kinds_of_columns()
+
+    def locate(self) -> tuple[list[str] | None, pd.DataFrame]:
+        """Return the header's cells, if there is a header, and the data rows."""
+        header, start = self._find_start()
+        end = self._find_end(start)
+        if start >= end:
+            raise TableError("It has a header but no rows of data.")
+        body = self.grid.cells.iloc[start:end]
+        self._check_widths(header, body, self.grid.widths[start:end])
+        if self._ends_with_totals(body):
+            body = body.iloc[:-1]
+        return header.cells if header else None, body.iloc[:, : self.width]
+
+    def _rows(self, start: int, end: int) -> list[Row]:
+        cells, widths = self.grid.cells.iloc[start:end], self.grid.widths[start:end].tolist()
+        return list(map(Row, cells.index.tolist(), widths, cells.to_numpy().tolist()))
+
+    def _is_full(self, row: Row, regular: list[Row]) -> bool:
+        if _COMMENT.match(row.filled[0]) and row.width != self.width:
+            return False
+        if row.width != self.width and len(row.filled) < self.fullest:
+            return row is regular[0]
+        return len(row.filled) > self.fullest / 2 or (self.fullest == 2 and not row.cells[0])
+
+    def _kinds_of_columns(self) -> dict[int, str]:
+        """The kind of each column that holds values, as opposed to text."""
+        kinds = {}
+        for index, column in enumerate(zip(*(row.kinds for row in self.sample), strict=True)):
+            counts = Counter(kind for kind in column if kind != "missing")
+            for kind, count in counts.most_common():
+                strays = counts.total() - count
+                if kind != "text" and strays <= min(count, 3 + count / 10):
+                    kinds[index] = kind
+                    break
+        return kinds
+
+    def _compare(self, row: Row) -> tuple[list[int], list[int]]:
+        """The columns of values in which a row has such a value, and those where it has another."""
+        present = [index for index in self.kinds if row.kinds[index] != "missing"]
+        fits = [index for index in present if row.kinds[index] == self.kinds[index]]
+        return fits, [index for index in present if row.kinds[index] != self.kinds[index]]
+
+    def _find_start(self) -> tuple[Row | None, int]:
+        at = self._known_header()
+        if at is None:
+            at = self.top
+            if self.header is None:
+                at = self._last_heading(at)
+            if not (self._is_header(self.head[at]) if self.header is None else self.header):
+                return None, self._start_without_header()
+        self._leave_out(self.head[:at], "above the header")
+        return self.head[at], at + 1
+
+    def _known_header(self) -> int | None:
+        if self.like is None or self.header is False:
+            return None
+        names = set(map(folded, self.like.columns))
+        for index, row in enumerate(self.head):
+            if len(names.intersection(map(folded, row.cells))) > len(names) / 2:
+                return index
+        return None
+
+    def _last_heading(self, at: int) -> int:
+        """Pass over details such as `Author,Ann`, which can be as wide as a narrow table."""
+        for index in range(at + 1, len(self.head) - 1):
+            above, row = self.head[index - 1], self.head[index]
+            fits, misfits = self._compare(above)
+            if fits and not misfits and len(above.filled) == self.fullest:
+                break
+            fits, misfits = self._compare(row)
+            if fits or len(misfits) <= len(self.kinds) / 2:
+                continue
+            if row.line > above.line + 1 or _COMMENT.match(above.filled[0]):
+                at = index
+            elif len(row.filled) > self.fullest / 2 or len(misfits) > 1:
+                raise TableError(
+                    f"Lines {above.line} and {row.line} both have words where the other rows have "
+                    f"values ({quoted(row.cells[misfits[0]])}). Keep one header: pass "
+                    f"--skip-lines {row.line} for a row of units, or --skip-lines {above.line} for "
+                    f"a row of groups. If line {row.line} is data, pass --header yes."
+                )
+        return at
+
+    def _is_header(self, row: Row) -> bool:
+        fits, misfits = self._compare(row)
+        if not fits and not misfits:
+            if any(kind not in ("text", "missing") for kind in row.kinds):
+                return False
+            if self.like and all(column.kind == "text" for column in self.like.columns.values()):
+                return False  # Its names would have been found.
+            # Only text to go by: a category comes up again in its column, and a name does not.
+            recurring = sum(
+                any(other.cells[index] == cell for other in self.sample)
+                for index, cell in enumerate(row.cells)
+                if cell
+            )
+            return recurring < len(row.filled) / 2
+        if len(misfits) > len(fits) or self._numbers_are_names(row, fits, bool(misfits)):
+            return True
+        if len(fits) >= 3 * len(misfits):
+            return False
+        raise self._header_or_data(row)
+
+    def _numbers_are_names(self, row: Row, fits: list[int], beside_words: bool) -> bool:
+        """Whether a row's numbers label their columns: years, 0 1 2 3, or wavelengths."""
+        labels = pd.to_numeric([row.cells[index] for index in fits], errors="coerce")
+        steps = np.diff(labels)
+        below = [other.cells[index] for other in self.sample for index in fits]
+        are_years = [bool(re.fullmatch(r"(19|20)\d\d", cell)) for cell in below]
+        if all(1900 <= label < 2100 and label % 1 == 0 for label in labels) and not any(
+            are_years[: 2 * len(fits)]
+        ):
+            if len(fits) == 1 and not beside_words and not any(are_years):
+                raise self._header_or_data(row)
+            if len(fits) > 1 or beside_words:
+                return bool(((steps > 0) & (steps <= 20)).all() or ((steps < 0).all()))
+        if len(fits) >= 3 and beside_words:
+            return bool((steps > 0).all() or (steps < 0).all())
+        if len(fits) >= 2 and row.filled == [str(i) for i in range(len(row.filled))]:
+            if len(row.filled) < 4 and all(cell.isdigit() for cell in below):
+                raise self._header_or_data(row)
+            return True
+        return False
+
+    def _header_or_data(self, row: Row) -> TableError:
+        return TableError(
+            f"Line {row.line} ({quoted(', '.join(row.filled))}) could be the header or a row of "
+            "data. Say which with --header yes or --header no."
+        )
+
+    def _start_without_header(self) -> int:
+        start = 0
+        while start < self.top and self._is_note(self.head[start], set_apart=True):
+            start += 1
+        self._leave_out(self.head[:start], "above the data")
+        return start
+
+    def _find_end(self, start: int) -> int:
+        count = len(self.grid.cells)
+        first = max(start, count - self.edge)
+        tail = self._rows(first, count)
+        end = len(tail)
+        while end > 1 and self._is_note(tail[end - 1], set_apart=True):
+            end -= 1
+        # Notes begin after a gap, or with a row that is a note beyond doubt.
+        while end < len(tail) and not self._is_note(
+            tail[end],
+            set_apart=tail[end].line > tail[end - 1].line + 1 and self._is_alone(tail[end]),
+        ):
+            end += 1
+        self._leave_out(tail[end:], "below the data")
+        return first + end
+
+    def _is_alone(self, row: Row) -> bool:
+        """Whether no row above is as sparse, so that this one is no data row with gaps."""
+        above = [other for other in self.sample if other.line < row.line]
+        return row.width != self.width or all(len(other.filled) > 1 for other in above)
+
+    def _is_note(self, row: Row, set_apart: bool) -> bool:
+        text = row.filled[0]
+        if text.startswith("```"):
+            return True
+        if self.fullest == 1 or kind_of(text) == "missing":
+            return False
+        marked = bool(_COMMENT.match(text) or _NOTE.match(text))
+        if marked and (row.width != self.width or len(row.filled) < min(3, self.fullest)):
+            return True
+        if kind_of(text) != "text":
+            return False
+        if len(row.filled) > 1:  # Such as `Exported,2024-01-31`.
+            is_detail = len(row.filled) == 2 < self.fullest and set_apart
+            return is_detail and (row.width != self.width or 0 in self._compare(row)[1])
+        index = row.cells.index(text)
+        others = [other.cells[index] for other in self.sample if len(other.filled) > 1]
+        is_prose = len(text) > 20 and len(text) > 2 * max(map(len, others), default=len(text))
+        return text not in others and (set_apart or is_prose or index in self.kinds)
+
+    def _leave_out(self, rows: list[Row], where: str) -> None:
+        for row in rows[:5]:
+            self.notes.append(f"Left out line {row.line}, {where}: {quoted(' '.join(row.filled))}")
+        if rows[5:]:
+            self.notes.append(f"Left out lines {rows[5].line} to {rows[-1].line}, {where}.")
+
+    def _check_widths(self, header: Row | None, body: pd.DataFrame, widths: np.ndarray) -> None:
+        """Rows may differ only in empty fields at their ends, under no column."""
+        least = self.width
+        if header:
+            named = max(index for index, cell in enumerate(header.cells) if cell) + 1
+            if named > self.width or (widths == header.width).sum() >= len(widths) / 2:
+                self.width = header.width
+            least = self.width
+            while least > named and (body.iloc[:, least - 1] == "").all():
+                least -= 1
+            if header.width < least and (body.iloc[:, header.width : least] != "").any(axis=None):
+                raise TableError(
+                    f"Line {header.line}, the header, has {header.width} fields, but line "
+                    f"{body.index[np.argmax(widths > header.width)]} has {self.width}. Name every "
+                    "column, put text or numbers that hold the separator in quotes, or pass "
+                    f"--skip-lines {header.line} if that line is a title."
+                )
+        wrong = (widths < least) | (widths > self.width)
+        if wrong.any():
+            line, width = body.index[wrong.argmax()], widths[wrong.argmax()]
+            raise TableError(
+                f"Line {line} has {width} field{'s' * int(width != 1)}, but the table has "
+                f"{self.width} ({self.grid.source}). Correct it, or leave it out with "
+                f"--skip-lines {line}."
+            )
+
+    def _ends_with_totals(self, body: pd.DataFrame) -> bool:
+        """A row of totals is known by its sums. Its label alone could be a company's name."""
+        last, line = body.iloc[-1].tolist(), body.index[-1]
+        words = [index for index, cell in enumerate(last) if kind_of(cell) == "text"]
+        labelled = bool(words and _TOTAL.fullmatch(last[words[0]]))
+        if labelled and (body.iloc[:-1, words[0]] == last[words[0]]).any():
+            return False
+        if len(body) < 3 or not (labelled or (len(body) > 3 and not last[0] and not words)):
+            return False
+        numbers = [index for index, cell in enumerate(last) if kind_of(cell) == "number"]
+        sums = [_ends_with_its_sum(body.iloc[:, index]) for index in numbers]
+        if any(sums) and (labelled or (len(sums) > 1 and all(sums))):
+            self.notes.append(f"Left out line {line}, which holds the totals of the rows above it.")
+            return True
+        if labelled and self.header is None:
+            raise TableError(
+                f"Line {line} is called {quoted(last[words[0]])}, but is not the sum of the rows "
+                f"above. Pass --skip-lines {line} to leave it out, or --header yes (or no) to "
+                "read it as data."
+            )
+        return False
+
+
+def _ends_with_its_sum(cells: pd.Series) -> bool:
+    numbers = Numbers.from_cells(cells)
+    values, _ = numbers.values(numbers.own_mark() or ".")
+    total, parts = values.iloc[-1], values.iloc[:-1]
+    return bool(total != 0 and np.isclose(parts.sum(), total, rtol=1e-3, atol=0))

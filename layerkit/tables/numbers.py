@@ -1,0 +1,78 @@
+"""Read a column of numbers, whatever its decimal mark, digit groups, signs and unit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from layerkit.tables.cells import CURRENCY, UNIT, plain_characters
+
+PLAIN = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+# 1.234 and 1,234 are each a little over one in some countries and over a thousand in others.
+_EITHER_WAY = r"[-+]?(?:\d+|[1-9]\d{0,2}[.,]\d{3})"
+
+
+def _pattern(mark: str) -> str:
+    group = "[,' ]" if mark == "." else "[.' ]"
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}})"
+    return rf"[-+]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"
+
+
+@dataclass
+class Numbers:
+    """Cells with their units taken off and their signs in front."""
+
+    digits: pd.Series
+    units: pd.Series | None = None
+
+    @classmethod
+    def from_cells(cls, cells: pd.Series) -> "Numbers":
+        if cells.str.fullmatch(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?").all():
+            return cls(cells)
+        cells = plain_characters(cells)
+        cells = cells.str.replace(r"^\(([^-+]+)\)$", r"-\1", regex=True)
+        cells = cells.str.replace(r"^([^-+]+)-$", r"-\1", regex=True)
+        digits = cells.str.replace(rf"^(-?){CURRENCY}\s?", r"\1", regex=True)
+        digits = digits.str.replace(rf"([\d.])(?:{UNIT})$", r"\1", regex=True)
+        units = cells.str.replace(r"[\d\s.,'+-]", "", regex=True).where(digits != cells, "")
+        return cls(digits, units)
+
+    def fits(self, mark: str) -> pd.Series:
+        return self.digits.str.fullmatch(_pattern(mark)).astype(bool)
+
+    def own_mark(self) -> str | None:
+        """The decimal mark that these cells prove, if they prove one."""
+        telling = Numbers(self.digits[~self.digits.str.fullmatch(_EITHER_WAY)])
+        point, comma = telling.fits(".").sum(), telling.fits(",").sum()
+        if point != comma:
+            return "." if point > comma else ","
+        # Beside a bare 450, the zeros in 12,000 are not decimals: those would be on all or none.
+        if self.digits.str.contains(r",\d\d0$").any() and self.digits.str.isdigit().any():
+            return "."
+        return None
+
+    def undecided(self) -> pd.Series:
+        """The cells whose value depends on which mark is the decimal one."""
+        return self.digits[self.digits.str.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")]
+
+    def values(self, mark: str) -> tuple[pd.Series, str]:
+        """The numbers, NaN where a cell is none or has another unit, and their unit."""
+        digits = self.digits.where(self.fits(mark))
+        if mark == "," or digits.str.contains("[,' ]").any():
+            digits = digits.str.replace("[,' ]" if mark == "." else "[.' ]", "", regex=True)
+            digits = digits.str.replace(",", ".")
+        numbers = digits.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
+        values = pd.Series(numbers, digits.index).where(np.isfinite(numbers))
+        if self.units is None or values.isna().all():
+            return values, ""
+        unit = str(self.units[values.notna()].mode().iloc[0])
+        if unit == "%":  # A spreadsheet holds 12% as 0.12, so its CSV and xlsx files agree.
+            return values.where(self.units == unit) / 100, ""
+        return values.where(self.units.isin([unit, ""])), unit
+
+
+def are_codes(cells: pd.Series) -> bool:
+    """Whether as numbers they would lose something: the zeros of 00501, or their last digits."""
+    return bool(
+        cells.str.fullmatch(r"0\d+|\d{16,}").any() and not cells.str.contains(r"[.,]\d|^-").any()
+    )

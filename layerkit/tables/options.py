@@ -1,0 +1,43 @@
+"""What a user can say about a file, and the error that asks for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from layerkit.errors import one_of
+
+
+class TableError(ValueError):
+    """A file is no table, or could be read in two ways."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """Answers to what a file leaves open. Whatever is None is worked out from the file."""
+
+    encoding: str | None = None
+    separator: str | None = None  # One character. A space stands for any run of white space.
+    sheet: str | None = None
+    header: bool | None = None
+    skip_lines: Sequence[int] = ()  # Counted from 1, as in an editor.
+    decimal: str | None = None
+    date_order: str | None = None
+    missing: Sequence[str | float] = ()  # More values that mean "no value".
+    text: Sequence[str] = ()  # Columns to leave as text.
+
+    def __post_init__(self) -> None:
+        one_of("header", self.header, None, True, False)
+        if self.header is not None and not isinstance(self.header, bool):
+            raise ValueError(f"`header` must be True, False or None, not {self.header!r}.")
+        one_of("decimal", self.decimal, None, ".", ",")
+        one_of("date_order", self.date_order, None, "dmy", "mdy", "ymd")
+        if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
+            raise ValueError(f"`separator` must be one character, not {self.separator!r}.")
+        for name in ("skip_lines", "missing", "text"):
+            if isinstance(value := getattr(self, name), str | int | float):
+                object.__setattr__(self, name, [value])
+
+
+def quoted(cell: object) -> str:
+    """Show a cell in a message: on one line, cut short, with control characters spelled out."""
+    text = str(cell)
+    return repr(text if len(text) <= 60 else text[:57] + "...")

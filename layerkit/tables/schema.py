@@ -1,0 +1,63 @@
+"""How a table was read, so that a later file can be read in the same way."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from layerkit.tables.options import TableError, quoted
+
+
+@dataclass
+class Column:
+    kind: str  # "number", "date", "boolean" or "text"
+    unit: str = ""  # Written beside each number, such as "kg".
+    date_order: str | None = None
+    na_is_a_code: bool = False  # Among two-letter codes, NA is Namibia or North America.
+
+
+@dataclass
+class Schema:
+    """Plain data: `dataclasses.asdict` gives what `from_dict` takes."""
+
+    names: list[str]  # Every column of the file, in order.
+    columns: dict[str, Column]  # Those that a later file must have.
+    has_header: bool = True
+    separator: str | None = None
+    decimal: str | None = None
+    missing: list[str] = field(default_factory=list)
+    target: str | None = None  # A later file without a header may leave this column out.
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, object]) -> "Schema":
+        schema = cls(**fields)  # type: ignore[arg-type]
+        schema.columns = {
+            name: Column(**column)  # type: ignore[arg-type]
+            for name, column in schema.columns.items()
+        }
+        return schema
+
+
+def folded(name: str) -> str:
+    """A name without its letter case, spacing and character width."""
+    return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def find_column(wanted: str, names: Iterable[str], by_position: bool = True) -> str:
+    """Return the name that `wanted` means: itself, another spelling, or a position from 1."""
+    names = list(names)
+    if wanted in names:
+        return wanted
+    alike = [name for name in names if folded(name) == folded(wanted)]
+    if len(alike) == 1:
+        return alike[0]
+    if by_position and wanted.isdecimal() and 1 <= int(wanted) <= len(names):
+        return names[int(wanted) - 1]
+    spellings = {folded(name): name for name in names}
+    nearest = difflib.get_close_matches(folded(wanted), spellings, n=1, cutoff=0.5)
+    if nearest:
+        advice = f"Did you mean {quoted(spellings[nearest[0]])}?"
+    else:
+        listed = ", ".join(map(quoted, names[:20])) + (", ..." if len(names) > 20 else "")
+        advice = f"The columns are {listed}."
+    raise TableError(f"There is no column {quoted(wanted)}. {advice}")
