@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -41,19 +42,8 @@ def generator(seed: int | None = None) -> np.random.Generator:
 
 @contextmanager
 def isolated(seed: int) -> Iterator[None]:
-    """Share another generator for a while, so that what is drawn afterwards does not change."""
-    global _generator
-    outer, _generator = _generator, np.random.default_rng(seed)
-    try:
-        yield
-    finally:
-        _generator = outer
-
-
-@contextmanager
-def drawing_from(source: np.random.Generator) -> Iterator[None]:
-    """Seed the models that are made inside, without affecting other threads or later models."""
-    token = _scoped.set(source)
+    """Share another generator for a while, without affecting other threads or later draws."""
+    token = _scoped.set(np.random.default_rng(seed))
     try:
         yield
     finally:
