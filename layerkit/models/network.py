@@ -14,7 +14,7 @@ from layerkit.losses import Loss
 from layerkit.models import summary
 from layerkit.models.graph import Graph, Tape, add_gradient
 from layerkit.models.topology import Topology, in_order, rebuild
-from layerkit.parameter import Array
+from layerkit.parameter import Array, Parameter
 
 
 class Network(Layer):
@@ -77,6 +77,9 @@ class Network(Layer):
 
     def sublayers(self) -> list[Layer]:
         return self.layers
+
+    def own_weights(self) -> list[Parameter]:
+        return list(self._weights)  # a search would also find the layers' weights on the tape
 
     def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
         """Return a layer by its name or by its position in `layers`."""
