@@ -8,6 +8,7 @@ from benchmarks.report import hardware
 from benchmarks.suites import (
     busy,
     features,
+    gradcheck,
     interfaces,
     layers,
     memory,
@@ -17,7 +18,7 @@ from benchmarks.suites import (
     training,
 )
 
-SUITES = [training, features, random, layers, predict, startup, interfaces, busy, memory]
+SUITES = [training, features, random, layers, predict, startup, interfaces, busy, memory, gradcheck]
 AVX2 = {
     "LAYERKIT_CPU": "haswell",
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",

@@ -2,29 +2,8 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from layerkit import losses, special
-from tests.differences import assert_gradients
-
-CASES = {
-    **losses.NAMES,
-    "binary logits": lambda: losses.BinaryCrossentropy(True, label_smoothing=0.2),
-    "categorical logits": lambda: losses.CategoricalCrossentropy(True, label_smoothing=0.2),
-    "sparse logits": lambda: losses.SparseCategoricalCrossentropy(True),
-    "narrow huber": lambda: losses.Huber(0.2),
-}
-
-
-@pytest.mark.parametrize("case", CASES)
-@given(shape=st.lists(st.integers(1, 3), min_size=2, max_size=3), seed=st.integers(0, 2**32))
-def test_gradient(case, shape, seed):
-    loss, rng = CASES[case](), np.random.default_rng(seed)
-    y_pred, dy = rng.uniform(0.05, 0.95, shape), rng.normal(size=shape[0])
-    y_true = rng.integers(shape[-1], size=shape[:-1]) if loss.takes_labels else rng.random(shape)
-    assert loss.forward(y_true, y_pred).shape == dy.shape
-    assert_gradients(lambda: loss.forward(y_true, y_pred) @ dy, [y_pred], [loss.backward(dy)])
 
 
 @pytest.mark.parametrize(

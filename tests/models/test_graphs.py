@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 
 import layerkit as lk
 from layerkit import layers, losses
-from tests.differences import check_model
+from layerkit.testing import check_gradients
+from layerkit.testing.gradients import check_subject
+from layerkit.testing.subjects import Subject, listed
 from tests.samples import Gain, assert_same_weights, blobs, classifier, line, regressor
 
 rngs = st.integers(0, 2**32).map(np.random.default_rng)
@@ -34,6 +36,33 @@ endings = st.sampled_from(
         ("softplus", "poisson"),
     ]
 )
+
+
+class Reported(Subject):
+    """The loss that `evaluate` reports, with the gradients that the model's methods give."""
+
+    def __init__(self, model, x, y, **options):
+        self.y, self.options = y, options
+        super().__init__(model.astype("float64"), listed(x), training=False)
+        if options:  # `input_gradients` takes no sample weights
+            self.moving, self.variables = [], self.variables[len(self.moving) :]
+
+    def run_forward(self):
+        logs = self.layer.test_on_batch(self.inputs, self.y, return_dict=True, **self.options)
+        return [np.array(logs["loss"])]
+
+    def run_backward(self, dy):
+        start = [weight.grad for weight in self.weights]
+        dx = listed(self.layer.input_gradients(self.inputs, self.y))
+        found = self.layer.gradients(self.inputs, self.y, **self.options)
+        for weight, before, gradient in zip(self.weights, start, found, strict=True):
+            weight.grad = before + dy[0] * gradient
+        return [dy[0] * gradient for gradient in dx]
+
+
+def check_model(model, x, y, rng, **options):
+    check_gradients(model, x, y)
+    check_subject(Reported(model, x, y, **options), rng)
 
 
 @given(st.lists(hidden_layers, max_size=3), endings, st.integers(1, 4), rngs)
@@ -96,7 +125,9 @@ def test_a_shared_layer_with_sublayers_is_right_and_keeps_no_cache():
     model = lk.Sequential([lk.Input((2,)), block, block, losses.Huber()], dtype="float64")
     model.compile(engine="numpy")
     assert len(model.trainable_weights) == 2
-    check_model(model, rng.normal(size=(3, 2)), rng.normal(size=(3, 2)), rng)
+    x, y = rng.normal(size=(2, 3, 2))
+    check_model(model, x, y, rng)
+    model.gradients(x, y)
     assert block.x is None
     assert not hasattr(block.dense, "x")
     assert all(weight._grad is None for weight in model.weights)
@@ -271,3 +302,9 @@ def test_a_backward_pass_that_returns_nothing_is_named():
 
     with pytest.raises(ValueError, match=r"Silent\.backward"):
         classifier(Silent()).fit(*blobs(), verbose=0)
+
+
+def test_a_frozen_layer_stays_frozen_after_forward():
+    model = lk.Sequential([lk.Input((2,)), layers.Dense(2, trainable=False)])
+    model.forward(np.ones((1, 2), "float32"))
+    assert model.trainable_weights == []

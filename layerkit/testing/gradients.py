@@ -1,0 +1,237 @@
+"""`check_gradients`: random directions for each array first, and details only on failure."""
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from layerkit import random
+from layerkit.errors import number
+from layerkit.layers import Layer
+from layerkit.parameter import Array
+from layerkit.testing import diagnosis
+from layerkit.testing.differences import Line, Verdict, norm, random_signs, step_sizes, typical_size
+from layerkit.testing.subjects import GradientError as GradientError
+from layerkit.testing.subjects import ObjectiveSubject, Subject, listed, subject_for
+
+RTOL = 1e-7
+DIRECTIONS = 2  # for each array, because an error can be nearly perpendicular to one
+LEAST_SHARE = 0.1  # of the outputs must be clear of kinks for an array to count as checked
+
+
+class KinkError(GradientError):
+    """No gradient was found wrong, but x lies on so many kinks that too little was checked."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a check that passed has covered.
+
+    Attributes:
+        checked: The names of the inputs and the weights.
+        kinks: How many outputs were left out at the given values, because they lay on a kink.
+    """
+
+    checked: tuple[str, ...]
+    kinks: int
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """Whether each variable could be checked at one point, and how many outputs were left out."""
+
+    checked: list[bool]
+    kinks: int
+
+
+def check_gradients(
+    target: Layer,
+    x: Any,
+    y: Any = None,
+    *,
+    training: bool | None = None,
+    rtol: float = RTOL,
+    seed: int = 0,
+) -> Report:
+    """Compare the backward pass of a layer, loss or model with differences, on a float64 copy.
+
+    Args:
+        x: A batch, or a list of them for several inputs. For a loss, the predictions.
+        y: Targets, for a loss or for a model that has one.
+        training: The mode to check. By default, both.
+        rtol: The tolerance, as a share of each gradient's own norm.
+
+    Raises:
+        GradientError: If a gradient is wrong, or too little of it could be checked.
+    """
+    __tracebackhide__ = True
+    if not isinstance(target, Layer):
+        raise TypeError(f"Expected an instance of a layer, a loss or a model, not {target!r}.")
+    rtol, rng = number("rtol", rtol), np.random.default_rng(seed)
+    reports: list[Report] = []
+    with random.isolated(seed), np.errstate(all="ignore"):
+        previous = None
+        for mode in (True, False) if training is None else (training,):
+            with random.isolated(seed):  # both modes get the same new weights
+                subject = subject_for(target.astype("float64"), x, y, mode)
+            outputs = subject.outputs()
+            if previous is not None and np.array_equal(outputs, previous):
+                break  # the mode makes no difference
+            previous = outputs
+            try:
+                reports.append(check_subject(subject, rng, rtol))
+            except GradientError as error:
+                note = "\n  This happens with training=False." * bool(reports)
+                raise type(error)(f"{error}{note}") from None
+    return Report(reports[0].checked, max(report.kinks for report in reports))
+
+
+def check_subject(subject: Subject, rng: np.random.Generator, rtol: float = RTOL) -> Report:
+    """Check at the given values, and again nearby: zeros and ones hide slips and lie on kinks."""
+    if not np.isfinite(subject.outputs()).all():
+        raise GradientError(f"{subject.title}: forward returns NaN or infinity for this input.")
+    here = nearby = _check_and_narrow(subject, rng, rtol, may_be_on_kinks=True)
+    for variable in subject.variables:
+        array = variable.array
+        shift = rng.uniform(0, 0.1, array.shape)
+        array[...] = np.where(array == 0, shift * typical_size(array), array * (1 - shift))
+    if np.isfinite(subject.outputs()).all():
+        nearby = _check_and_narrow(subject, rng, rtol, may_be_on_kinks=False)
+    names = tuple(variable.name for variable in subject.variables)
+    for name, *checked in zip(names, here.checked, nearby.checked, strict=True):
+        if not any(checked):
+            raise GradientError(
+                f"{subject.title}: too little of the gradient for {name} could be checked, "
+                "because the output is not smooth in it. Does forward round, or use float32?"
+            )
+    if names and not any(here.checked):
+        raise KinkError(
+            f"{subject.title}: too little was left to check, because {here.kinks} of "
+            f"{subject.outputs().size} outputs lie on a kink. Use an x with fewer zeros and ties."
+        )
+    return Report(names, here.kinks)
+
+
+def _check_and_narrow(
+    subject: Subject, rng: np.random.Generator, rtol: float, may_be_on_kinks: bool
+) -> Coverage:
+    """Check at one point and, on failure, blame the first inner layer that also fails alone."""
+    try:
+        return _check_point(subject, rng, rtol)
+    except (GradientError, ValueError) as error:  # a graph refuses a misshapen gradient
+        whole = error
+    kinks = 0
+    for part in _parts(subject):
+        try:
+            kinks += _check_point(part, rng, rtol).kinks
+        except GradientError as error:
+            raise GradientError(
+                f"{error}\n  It is the first wrong part of {subject.title}."
+            ) from None
+    if kinks and may_be_on_kinks and isinstance(whole, _Mismatch):
+        # Two kinks can cancel into a straight line, whose slope neither layer can know.
+        return Coverage([False] * len(subject.variables), subject.outputs().size)
+    raise whole
+
+
+class _Mismatch(GradientError):
+    """A gradient has the right form, but not the right values."""
+
+
+def _check_point(subject: Subject, rng: np.random.Generator, rtol: float) -> Coverage:
+    outputs = subject.outputs()
+    if not np.allclose(outputs, subject.outputs(), rtol=1e-13, atol=0, equal_nan=True):
+        raise GradientError(
+            f"{subject.title}: forward gives different results for the same input. Keep its "
+            "random generator in an attribute, where the check can rewind it."
+        )
+    dy = random_signs(rng, outputs.shape)
+    gradients = subject.gradients(dy)
+    checked, skipped = [], np.zeros(outputs.shape, bool)
+    for index, (variable, gradient) in enumerate(zip(subject.variables, gradients, strict=True)):
+        if not np.isfinite(gradient).all():
+            where = np.argwhere(~np.isfinite(gradient))[0].tolist()
+            fault = f"the gradient for {variable.name} is {gradient[*where]} at {where}"
+            raise GradientError(f"{subject.title}: {fault}.")
+        array, clear = variable.array, False
+        for _ in range(DIRECTIONS):
+            direction = random_signs(rng, array.shape) * step_sizes(array)
+            line = Line(subject.outputs, outputs, array, direction)
+            right, kinks = _check_line(subject, index, line, dy, gradient, rtol)
+            clear, skipped = clear or right, skipped | kinks
+        checked.append(clear)
+    _check_accumulation(subject, dy, gradients[len(subject.moving) :])
+    return Coverage(checked, int(skipped.sum()))
+
+
+def _check_line(
+    subject: Subject, index: int, line: Line, dy: Array, gradient: Array, rtol: float
+) -> tuple[bool, Array]:
+    """Return whether one variable's gradient could be confirmed, and the outputs left out."""
+    verdict, kinks = line.judge(dy, gradient, rtol), np.zeros(dy.shape, bool)
+    if verdict is Verdict.UNCLEAR:
+        kinks = line.kinks()
+        if 1 - kinks.mean() >= LEAST_SHARE:
+            dy = np.where(kinks, 0, dy)
+            gradient = subject.gradients(dy)[index]
+            verdict = line.judge(dy, gradient, rtol)
+    if verdict is Verdict.WRONG:
+        shape = subject.inputs[0].shape
+        rows = [math.prod(shape[:end]) for end in range(1, len(shape) + 1)]
+        heading = f"{subject.title}: the gradient for {subject.variables[index].name} is wrong."
+        raise _Mismatch("\n  ".join([heading, *diagnosis.explain(line, dy, gradient, rows, rtol)]))
+    return verdict is Verdict.RIGHT, kinks
+
+
+def _check_accumulation(subject: Subject, dy: Array, from_zero: list[Array]) -> None:
+    if not from_zero:
+        return
+    start = [np.full_like(gradient, typical_size(gradient)) for gradient in from_zero]
+    count = len(subject.moving)
+    for variable, before, added, after in zip(
+        subject.variables[count:],
+        start,
+        from_zero,
+        subject.gradients(dy, start)[count:],
+        strict=True,
+    ):
+        if norm(after - before - added) > 1e-3 * norm(before) + 1e-12:
+            raise GradientError(
+                f"{subject.title}: the gradient for {variable.name} is overwritten instead of "
+                "accumulated.\n  Hint: use `grad += ...`, so that a layer can be applied twice."
+            )
+
+
+def _parts(subject: Subject) -> Iterator[Subject]:
+    """Yield each inner layer with the input that it got, in the order they finish, then losses."""
+    calls: list[tuple[Layer, Any, bool]] = []
+
+    def recording(layer: Layer) -> Callable[..., Any]:
+        def forward(x: Any, training: bool = False) -> Any:
+            given = copy.deepcopy(x)
+            y = type(layer).forward(layer, x, training=training)
+            calls.append((layer, given, training))
+            return y
+
+        return forward
+
+    subject.restore()
+    inner = subject.layer.family()[1:]
+    for layer in inner:
+        vars(layer)["forward"] = recording(layer)
+    try:
+        if isinstance(subject, ObjectiveSubject):
+            outputs = listed(subject.layer.forward(subject.fresh_inputs(), subject.training))
+        else:
+            subject.run_forward()
+    finally:
+        for layer in inner:
+            del vars(layer)["forward"]
+    for layer, x, training in calls:
+        yield subject_for(layer.astype("float64"), x, None, training)
+    if isinstance(subject, ObjectiveSubject):
+        for head, y_pred, y in zip(subject.objective.heads, outputs, subject.targets, strict=True):
+            yield subject_for(head.loss.astype("float64"), y_pred, y, True)

@@ -1,0 +1,49 @@
+"""Every exported layer and loss keeps the contract. A new one needs a line in the catalog."""
+
+import inspect
+
+import pytest
+from hypothesis import settings
+
+import layerkit as lk
+from layerkit.layers import logits
+from layerkit.testing import check_layer, strategies
+from layerkit.testing.catalog import CATALOG
+
+# These have no passes of their own.
+BASES = {lk.layers.Layer, lk.layers.InputLayer, lk.losses.Loss, lk.losses.Crossentropy}
+EXPORTED = list(
+    dict.fromkeys(
+        kind
+        for module in (lk.layers, lk.losses)
+        for _, kind in inspect.getmembers(module, inspect.isclass)
+        if issubclass(kind, lk.Layer) and kind not in BASES
+    )
+)
+BRIDGES = [logits.SigmoidToSoftmax, logits.SoftmaxToSigmoid]
+
+
+def check_contract(kind, **options):
+    options["examples"] = 2 * settings().max_examples
+    if kind in BRIDGES:
+        return check_layer(kind, shapes=strategies.shapes(min_side=2), **options)
+    assert kind in CATALOG, f"Add a line for {kind.__name__} to layerkit/testing/catalog.py."
+    entry = CATALOG[kind]
+    shapes = strategies.shapes(entry.rank, min_side=2 if issubclass(kind, lk.losses.Loss) else 1)
+    inputs = strategies.batch_lists(shapes, ties=True) if entry.merges else None
+    made = strategies.layers([kind])
+    return check_layer(made, shapes=shapes, inputs=inputs, mixes_rows=entry.mixes_rows, **options)
+
+
+@pytest.mark.parametrize("kind", EXPORTED + BRIDGES, ids=lambda kind: kind.__name__)
+def test_contract(kind):
+    check_contract(kind)
+
+
+def test_discovery_finds_the_whole_catalog():
+    assert set(CATALOG) <= set(EXPORTED)
+
+
+def test_a_class_that_the_catalog_lacks_fails():
+    with pytest.raises(AssertionError, match="Add a line for Novel"):
+        check_contract(type("Novel", (lk.Layer,), {}))
