@@ -1,8 +1,6 @@
 """exp, log, tanh and their kin in plain arithmetic, so that they run on whole vectors.
 
-They are NumPy code, traced into each kernel that needs them. Each is within 4 units in the last
-place of the exact result, in float32 and float64. Results under twice the smallest normal number
-may be 0.
+They are NumPy code, traced into each kernel that needs them. docs/compiler.md has their errors.
 """
 
 import math

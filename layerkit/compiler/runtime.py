@@ -14,7 +14,7 @@ from layerkit.compiler.target import Target, current_target
 from layerkit.compiler.threads import thread_count, with_team
 from layerkit.parameter import Array, aligned_zeros
 
-MOST_KEPT = 64
+MOST_KEPT = 32  # each holds about a megabyte
 WORTH_WAKING_CYCLES = 300_000  # a shorter call is over before a helper has woken
 
 
