@@ -52,8 +52,7 @@ def unpack(
     _require_full_copies(description)
     arrays = {name[len(prefix) :]: a for name, a in arrays.items() if name.startswith(prefix)}
     budget = Budget(sum(array.size for array in arrays.values()))
-    own_seeds = random.drawing_from(np.random.default_rng(0))  # later models keep theirs
-    with custom_object_scope(custom_objects), sharing(), budget.enforced(), own_seeds:
+    with custom_object_scope(custom_objects), sharing(), budget.enforced(), random.isolated(0):
         model = deserialize(description["model"])
         if not isinstance(model, Model):
             raise ValueError(f"it describes a {type(model).__name__}, not a model.")
