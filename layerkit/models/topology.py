@@ -1,5 +1,6 @@
 """Which layers lie between some inputs and some outputs, and in what order."""
 
+import itertools
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -142,5 +143,6 @@ def _keyed(keys: list[str] | None, tensors: list[Tensor]) -> Any:
 
 def _numbered(names: list[str]) -> list[str]:
     """Tell apart the outputs that come from one layer."""
-    repeats = [names[:index].count(name) for index, name in enumerate(names)]
+    counters = {name: itertools.count() for name in names}
+    repeats = [next(counters[name]) for name in names]
     return [f"{name}_{n}" if n else name for name, n in zip(names, repeats, strict=True)]

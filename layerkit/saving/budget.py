@@ -24,6 +24,7 @@ from layerkit.models.network import Network
 MOST_VALUES_AT_ONCE = 2**26  # for one example, in one array
 MOST_VALUES = 2**29  # for one example, in all layers together
 MOST_CALLS = 50_000
+MOST_LOGS = 2_000  # outputs and metrics
 
 
 class Budget:
@@ -62,6 +63,8 @@ class Budget:
 
     def admit_outputs(self, network: Network, measures: Sequence[Any]) -> None:
         """Check the outputs that `compile` will try these metrics on."""
+        if len(network.outputs) + len(measures) > MOST_LOGS:
+            raise ValueError(f"it is compiled with more than {MOST_LOGS:,} outputs and metrics.")
         widest = max(math.prod(_one_example(tensor.shape)) for tensor in network.outputs)
         self._admit_values(network.name, widest)
         for metric in measures:

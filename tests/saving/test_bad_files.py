@@ -172,6 +172,11 @@ def test_nesting_cannot_multiply_the_work(path):
         model.save(path)
 
 
+def test_too_many_metrics(path):
+    edit(path, '["accuracy"]', json.dumps(["accuracy"] * 3000))
+    assert_refused(path, "more than 2,000 outputs and metrics")
+
+
 def test_an_id_cannot_stand_for_another_object(path):
     edit(path, '"id":1}', '"id":0}')
     assert_refused(path, "two different objects")
