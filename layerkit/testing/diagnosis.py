@@ -7,7 +7,7 @@ import numpy as np
 from layerkit.parameter import Array
 from layerkit.testing.differences import USEFUL, Line, norm
 
-SAMPLE = 128  # elements of a larger array are sampled
+SAMPLE = 64  # elements of a larger array are sampled
 
 
 def explain(line: Line, dy: Array, gradient: Array, rows: list[int], rtol: float) -> list[str]:

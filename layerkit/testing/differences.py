@@ -73,9 +73,10 @@ class Line:
         return Estimate(float(dy @ slopes), SAFETY * norm(dy * np.where(dy == 0, 0, errors)))
 
     def best_estimate(self, dy: Array) -> Estimate:
-        """Return the first estimate that is precise, or else the least imprecise."""
+        """Return the first estimate that is precise or exactly zero, or else the least imprecise."""
         for step in STEPS:
-            if (found := self.estimate(dy, step)).error <= NEGLIGIBLE * abs(found.value):
+            found = self.estimate(dy, step)
+            if not found.value or found.error <= NEGLIGIBLE * abs(found.value):
                 return found
         return min((self.estimate(dy, step) for step in STEPS), key=lambda found: found.error)
 

@@ -110,7 +110,8 @@ def check_subject(subject: Subject, rng: np.random.Generator, rtol: float = RTOL
     if names and not any(here.checked):
         raise KinkError(
             f"{subject.title}: too little was left to check, because {here.kinks} of "
-            f"{subject.outputs().size} outputs lie on a kink. Use an x with fewer zeros and ties."
+            f"{subject.outputs().size} outputs lie on a kink. Use an x of moderate size, with "
+            "fewer zeros and ties."
         )
     return Report(names, here.kinks)
 
@@ -128,17 +129,25 @@ def _check_and_narrow(
         try:
             kinks += _check_point(part, rng, rtol).kinks
         except GradientError as error:
-            raise GradientError(
-                f"{error}\n  It is the first wrong part of {subject.title}."
-            ) from None
-    if kinks and may_be_on_kinks and isinstance(whole, _Mismatch):
+            where = f"It is the first wrong part of {subject.title}."
+            raise GradientError(f"{error}\n  {where}") from None
+    if not isinstance(whole, _Mismatch):
+        raise whole
+    if kinks and may_be_on_kinks:
         # Two kinks can cancel into a straight line, whose slope neither layer can know.
         return Coverage([False] * len(subject.variables), subject.outputs().size)
-    raise whole
+    raise GradientError(str(whole))
 
 
+@dataclass
 class _Mismatch(GradientError):
-    """A gradient has the right form, but not the right values."""
+    """A gradient has wrong values. The details take time, so they wait until they are shown."""
+
+    heading: str
+    details: Callable[[], list[str]]
+
+    def __str__(self) -> str:
+        return "\n  ".join([self.heading, *self.details()])
 
 
 def _check_point(subject: Subject, rng: np.random.Generator, rtol: float) -> Coverage:
@@ -182,7 +191,7 @@ def _check_line(
         shape = subject.inputs[0].shape
         rows = [math.prod(shape[:end]) for end in range(1, len(shape) + 1)]
         heading = f"{subject.title}: the gradient for {subject.variables[index].name} is wrong."
-        raise _Mismatch("\n  ".join([heading, *diagnosis.explain(line, dy, gradient, rows, rtol)]))
+        raise _Mismatch(heading, lambda: diagnosis.explain(line, dy, gradient, rows, rtol))
     return verdict is Verdict.RIGHT, kinks
 
 
