@@ -8,7 +8,7 @@ import pandas as pd
 
 from layerkit.tables import files
 from layerkit.tables.cells import TEXT
-from layerkit.tables.columns import ColumnReader, as_text
+from layerkit.tables.columns import ColumnReader
 from layerkit.tables.locating import Locator
 from layerkit.tables.options import Options, TableError, quoted
 from layerkit.tables.schema import Column, Schema, find_column
@@ -21,6 +21,7 @@ class Table:
     """A data frame, and what was decided in reading it."""
 
     frame: pd.DataFrame  # Indexed by the line of the file on which each row starts.
+    cells: pd.DataFrame  # The same rows with every column as it was written.
     schema: Schema
     source: str  # The kind of file, in words.
     encoding: str | None
@@ -46,7 +47,7 @@ def load_table(
     """Read a table with its schema.
 
     With `like`, the schema of an earlier table, its columns must be there and get the names and
-    kinds that they had then. All other columns stay as they are written.
+    kinds that they had then. Other columns are only in `cells`.
     """
     with open(path, "rb") as file:
         try:
@@ -72,12 +73,12 @@ def _parse(data: bytes, options: Options, like: Schema | None) -> Table:
 
     reader = ColumnReader(cells, options, grid.separator, like)
     read = {name: reader.read(name) for name in (like.columns if like else cells)}
-    frame = pd.DataFrame({n: read[n][0] if n in read else as_text(cells[n]) for n in cells})
+    frame = pd.DataFrame({name: values for name, (values, _) in read.items()}, copy=False)
     columns = {name: column for name, (_, column) in read.items()}
     schema = Schema(
         list(cells), columns, header is not None, grid.separator, reader.decimal, reader.missing
     )
-    return Table(frame, schema, grid.source, grid.encoding, notes + reader.notes)
+    return Table(frame, cells, schema, grid.source, grid.encoding, notes + reader.notes)
 
 
 def _from_parquet(frame: pd.DataFrame, options: Options, like: Schema | None) -> Table:
@@ -85,7 +86,7 @@ def _from_parquet(frame: pd.DataFrame, options: Options, like: Schema | None) ->
     if frame.empty:
         raise TableError("It has no rows of data.")
     frame = _renamed(frame, like) if like else frame
-    cells = frame.copy(deep=False)
+    written, cells = frame.copy(deep=False), frame.copy(deep=False)
     reader = ColumnReader(cells, options, None, like)
     columns = {}
     for name in like.columns if like else list(frame):
@@ -99,7 +100,7 @@ def _from_parquet(frame: pd.DataFrame, options: Options, like: Schema | None) ->
             cells[name] = frame[name].astype(TEXT).fillna("")
             frame[name], columns[name] = reader.read(name, may_be_numbers=are_decimals)
     schema = Schema(list(frame), columns, missing=reader.missing)
-    return Table(frame, schema, "Parquet", None, reader.notes)
+    return Table(frame[list(columns)], written, schema, "Parquet", None, reader.notes)
 
 
 def _named(
