@@ -7,6 +7,7 @@ import sys
 from benchmarks.report import hardware
 from benchmarks.suites import (
     busy,
+    convolution,
     features,
     gradcheck,
     interfaces,
@@ -18,7 +19,10 @@ from benchmarks.suites import (
     training,
 )
 
-SUITES = [training, features, random, layers, predict, startup, interfaces, busy, memory, gradcheck]
+SUITES = [
+    *(training, features, random, convolution, layers),
+    *(predict, startup, interfaces, busy, memory, gradcheck),
+]
 AVX2 = {
     "LAYERKIT_CPU": "haswell",
     "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",

@@ -27,13 +27,15 @@ class Result(NamedTuple):
 def time_training(peer, workload, duration):
     """Try each of the peer's forms briefly, and time the fastest."""
     kind, data = trainer_class(peer), workload.data()
-    trainers = [kind(workload, *data, **form) for form in kind.forms]
+    forms = kind.forms_for(workload)
+    trainers = [kind(workload, *data, **form) for form in forms]
     compile_seconds = {trainer: seconds(trainer.compile) for trainer in trainers}
     best = trainers[0]
     if len(trainers) > 1:
         best = min(trainers, key=lambda trainer: seconds_each(trainer.fit, duration / 4, repeats=1))
     step_seconds = seconds_each(best.fit, duration) / workload.steps
-    remark = best.remark()
+    form = forms[trainers.index(best)] if len(forms) > 1 else {}
+    remark = best.remark() or " ".join(f"{name}={value}" for name, value in form.items())
     return Result(step_seconds, compile_seconds[best], workload.error(best.predict), remark)
 
 

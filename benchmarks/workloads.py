@@ -1,10 +1,13 @@
 """What is trained: one description of a network and its data, which every peer builds from."""
 
+import math
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
+
+from benchmarks.windows import Conv, Pool
 
 ACTIVATIONS = ["relu", "sigmoid", "tanh", "elu", "selu", "gelu", "silu", "softplus", "leaky_relu"]
 LEARNING_RATES = {
@@ -20,7 +23,7 @@ EMBEDDING_WIDTH = 16
 
 @dataclass(frozen=True)
 class Workload:
-    """A stack of hidden blocks (dense, normalisation, activation, dropout) and a dense output.
+    """Optional stages, hidden blocks (dense, normalisation, activation, dropout), a dense output.
 
     Settings that are not here have Keras's defaults in every peer.
     """
@@ -37,25 +40,43 @@ class Workload:
     normalization: str | None = None  # "batch" or "layer"
     vocabulary: int = 0  # if set, inputs are indices into an embedding
     residual: bool = False  # each block after the first adds its input to its output
+    space: tuple[int, ...] = ()  # the input's spatial axes; `widths[0]` is then its channels
+    stages: tuple[Conv | Pool, ...] = ()
 
     @property
     def steps(self):
         return self.rows // self.batch_size
 
     @property
+    def shapes(self):
+        """An example's shape before each stage, and after the last."""
+        shapes = [(*self.space, self.widths[0])]
+        for stage in self.stages:
+            shapes.append(stage.output_shape(shapes[-1]))
+        return shapes
+
+    @property
+    def staged(self):
+        """Each stage with the shape of its input."""
+        return list(zip(self.stages, self.shapes, strict=False))
+
+    @property
     def dense_shapes(self):
-        inputs = self.widths[0] * (EMBEDDING_WIDTH if self.vocabulary else 1)
+        inputs = math.prod(self.shapes[-1]) * (EMBEDDING_WIDTH if self.vocabulary else 1)
         return list(pairwise([inputs, *self.widths[1:]]))
 
     @property
     def flops(self):
         """In a step's matrix products: three for a layer, but the data needs no gradient."""
-        sizes = [inputs * outputs for inputs, outputs in self.dense_shapes]
+        sizes = [stage.multiplications(x) for stage, x in self.staged if isinstance(stage, Conv)]
+        sizes += [inputs * outputs for inputs, outputs in self.dense_shapes]
         return 2 * self.batch_size * (3 * sum(sizes) - (0 if self.vocabulary else sizes[0]))
 
     def __str__(self):
         words = [
-            "-".join(map(str, self.widths)),
+            self.stages and "x".join(map(str, self.shapes[0])),
+            *map(str, self.stages),
+            "-".join(map(str, [math.prod(self.shapes[-1]), *self.widths[1:]])),
             self.activation,
             self.output,
             f"batch {self.batch_size}",
@@ -70,7 +91,7 @@ class Workload:
     def data(self, rows=None, seed=0):
         """Random inputs, with targets that are a function of them. The seed changes only rows."""
         teacher, rng = np.random.default_rng(12345), np.random.default_rng(seed)
-        shape = (rows or self.rows, self.widths[0])
+        shape = (rows or self.rows, *self.shapes[0])
         if self.vocabulary:
             x = rng.integers(self.vocabulary, size=shape, dtype=np.int32)
             causes = teacher.standard_normal(self.vocabulary)[x]
@@ -79,6 +100,10 @@ class Workload:
             x -= 0.5  # in place, so that making the data does not set the memory peak
             x *= 12**0.5
             causes = x[:, :8]
+        if self.stages:
+            # Brightness is a cause that survives any stride and any pooling.
+            causes = rng.standard_normal((len(x), 1), np.float32)
+            x += causes.reshape(-1, *[1] * (x.ndim - 1))
         mixing = teacher.standard_normal((causes.shape[1], self.widths[-1]))
         scores = causes @ (mixing / np.linalg.norm(mixing, axis=0))
         if self.output == "linear":
@@ -88,7 +113,7 @@ class Workload:
 
     def error(self, predict):
         """Squared error on new rows, as a fraction of the best constant prediction's."""
-        x, y = self.data(rows=2000, seed=1)
+        x, y = self.data(rows=500 if self.stages else 2000, seed=1)
         y = self._one_hot(y) if self.output == "softmax" else y
         return float(np.mean((np.reshape(predict(x), y.shape) - y) ** 2) / y.var(axis=0).mean())
 
@@ -115,16 +140,25 @@ FEATURES = _by_name(
     Workload("residual", (32, 64, 64, 64, 64, 10), *_CLASSIFIER, residual=True),
 )
 
+_CHAPTER_6 = {
+    "space": (28, 28),
+    "stages": (Conv(20, 5), Pool("Max", 2, 2), Conv(40, 5), Pool("Max", 2, 2)),
+}
+CONVOLUTIONAL = _by_name(
+    Workload("chapter6-10", (1, 100, 10), "relu", "softmax", 10, "sgd", 0.03, 2560, **_CHAPTER_6),
+    Workload("chapter6-64", (1, 100, 10), "relu", "softmax", 64, "sgd", 0.03, 4096, **_CHAPTER_6),
+)
+
+
+def _log_uniform(rng, low, high):
+    return round(low * (high / low) ** rng.random())
+
 
 def random_workload(seed):
     """Widths 3 to 300 and batches of 1 to 10,000, both log-uniform; 1 to 6 dense layers."""
     rng = random.Random(seed)
-
-    def log_uniform(low, high):
-        return round(low * (high / low) ** rng.random())
-
-    widths = tuple(log_uniform(3, 300) for _ in range(rng.randint(1, 6) + 1))
-    batch_size = log_uniform(1, 10_000)
+    widths = tuple(_log_uniform(rng, 3, 300) for _ in range(rng.randint(1, 6) + 1))
+    batch_size = _log_uniform(rng, 1, 10_000)
     optimizer = rng.choice(list(LEARNING_RATES))
     # About 20,000 rows, but fewer where many updates of many weights would make an epoch long.
     weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
@@ -143,3 +177,44 @@ def random_workload(seed):
         dropout=rng.choice([0.0, 0.0, 0.1]) if has_blocks else 0.0,
         normalization=rng.choice(normalizations) if has_blocks else None,
     )
+
+
+def random_convolutional_workload(seed):
+    """1D for an odd seed and 2D for an even one. Draws again until a model fits and is quick."""
+    rng, rank = random.Random(seed), 2 - seed % 2
+    while True:
+        batch_size = _log_uniform(rng, 1, 256)
+        optimizer = rng.choice(["sgd", "momentum", "adam", "rmsprop"])
+        hidden = [_log_uniform(rng, 16, 128)] * rng.randint(0, 1)
+        lengths = (16, 1000) if rank == 1 else (8, 64)
+        workload = Workload(
+            name=f"seed {seed}",
+            widths=(_log_uniform(rng, 1, 64), *hidden, rng.randint(2, 10)),
+            activation=rng.choice(["relu", "relu", "relu", "tanh", "silu"]),
+            output=rng.choice(["linear", "softmax"]),
+            batch_size=batch_size,
+            optimizer=optimizer,
+            learning_rate=LEARNING_RATES[optimizer] * min(batch_size / 32, 1) ** 0.5 / 2,
+            rows=batch_size,
+            space=tuple(_log_uniform(rng, *lengths) for _ in range(rank)),
+            stages=tuple(_random_stages(rng, rank)),
+        )
+        # In arithmetic operations, of which moving a number through memory is worth about 100.
+        cost = workload.flops + 100 * batch_size * sum(map(math.prod, workload.shapes))
+        fits = min(map(min, workload.shapes)) > 0 and math.prod(workload.shapes[-1]) <= 4096
+        if fits and cost < 1e9:
+            return replace(workload, rows=batch_size * min(max(int(1e10 / cost), 32), 320))
+
+
+def _random_stages(rng, rank):
+    kinds = ["Max", "Max", "Average"]
+    for _ in range(rng.randint(1, 3)):
+        # Keras refuses a stride together with a dilation.
+        stride, dilation = rng.choice([(1, 1)] * 4 + [(2, 1), (2, 1), (3, 1), (1, 2), (1, 3)])
+        size = rng.choice([1, 2, 3, 3, 3, 4, 5, 5, 7])
+        padding = rng.choice(["valid", "same", "causal"][: 4 - rank])
+        yield Conv(_log_uniform(rng, 4, 64), size, stride, dilation, padding)
+        if rng.random() < 0.5:
+            yield Pool(rng.choice(kinds), *rng.choice([(2, 2), (2, 2), (3, 3), (3, 2)]))
+    if rng.random() < 0.4:
+        yield Pool(rng.choice(kinds[1:]))

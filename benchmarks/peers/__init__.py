@@ -27,6 +27,10 @@ class Trainer:
     def __init__(self, workload, x, y):
         self.workload, self.x, self.y = workload, x, y
 
+    @classmethod
+    def forms_for(cls, workload):
+        return cls.forms
+
     def compile(self):
         """Do now any compiling that `fit` would start with."""
 

@@ -1,5 +1,6 @@
 """JAX with optax: a whole epoch is one compiled `lax.scan`, which updates its state in place."""
 
+import math
 from functools import cached_property, partial
 
 import jax
@@ -8,6 +9,7 @@ import numpy as np
 import optax
 
 from benchmarks.peers import Trainer
+from benchmarks.windows import Conv, Pool
 from benchmarks.workloads import EMBEDDING_WIDTH
 
 OPTIMIZERS = {
@@ -32,10 +34,16 @@ def activate(name, x):
 def initial_state(workload):
     """The weights, and the moving mean and variance of each block with batch normalisation."""
     rng = np.random.default_rng(0)
-    weights, statistics = {"dense": []}, []
-    for inputs, outputs in workload.dense_shapes:
-        limit = (6 / (inputs + outputs)) ** 0.5
-        weights["dense"].append((rng.uniform(-limit, limit, (inputs, outputs)), np.zeros(outputs)))
+
+    def kernel_and_bias(shape):
+        limit = (6 / math.prod(shape[:-2]) / sum(shape[-2:])) ** 0.5
+        return rng.uniform(-limit, limit, shape), np.zeros(shape[-1])
+
+    weights, statistics = {"dense": list(map(kernel_and_bias, workload.dense_shapes))}, []
+    weights["stages"] = [
+        kernel_and_bias(stage.kernel_shape(shape)) if isinstance(stage, Conv) else ()
+        for stage, shape in workload.staged
+    ]
     hidden = workload.widths[1:-1]
     if workload.normalization:
         weights["norm"] = [(np.ones(width), np.zeros(width)) for width in hidden]
@@ -46,11 +54,39 @@ def initial_state(workload):
     return jax.device_put(jax.tree.map(np.float32, (weights, statistics)))
 
 
-def forward(workload, weights, statistics, x, key=None):
+def convolve(stage, x, kernel, bias):
+    rank, margins = x.ndim - 2, stage.margins(x.shape[1:])
+    axes = ("NWC", "WIO", "NWC") if rank == 1 else ("NHWC", "HWIO", "NHWC")
+    strides, dilation = [stage.stride] * rank, [stage.dilation] * rank
+    return jax.lax.conv_general_dilated(x, kernel, strides, margins, None, dilation, axes) + bias
+
+
+def pool(stage, x, by_reshape):
+    rank, reduce = x.ndim - 2, jnp.max if stage.kind == "Max" else jnp.mean
+    if not stage.size:
+        return reduce(x, axis=range(1, rank + 1))
+    if by_reshape and stage.size == stage.stride:
+        positions = stage.output_shape(x.shape[1:])[:-1]
+        x = x[:, *(slice(count * stage.size) for count in positions)]
+        split = [length for count in positions for length in (count, stage.size)]
+        return reduce(x.reshape(len(x), *split, -1), axis=range(2, 2 * rank + 1, 2))
+    window = [(1, *[length] * rank, 1) for length in (stage.size, stage.stride)]
+    if stage.kind == "Max":
+        return jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, *window, "VALID")
+    return jax.lax.reduce_window(x, 0.0, jax.lax.add, *window, "VALID") / stage.size**rank
+
+
+def forward(workload, weights, statistics, x, key=None, pool_by_reshape=False):
     """The output before its activation, and the new statistics. A key means training."""
     statistics = list(statistics)
     if workload.vocabulary:
-        x = weights["embedding"][x].reshape(len(x), -1)
+        x = weights["embedding"][x]
+    for stage, own in zip(workload.stages, weights["stages"], strict=True):
+        if isinstance(stage, Conv):
+            x = activate(workload.activation, convolve(stage, x, *own))
+        else:
+            x = pool(stage, x, pool_by_reshape)
+    x = x.reshape(len(x), -1)
     for index, (kernel, bias) in enumerate(weights["dense"][:-1]):
         block = x @ kernel + bias
         if workload.normalization:
@@ -78,23 +114,39 @@ class JaxTrainer(Trainer):
     # Gathering each batch inside the scan suits wide rows. Gathering the epoch first suits narrow.
     forms = ({}, {"gather_first": True}, {"unroll": 4})
 
-    def __init__(self, workload, x, y, gather_first=False, unroll=1):
+    @classmethod
+    def forms_for(cls, workload):
+        if not workload.stages:
+            return cls.forms
+        # A convolution can be slower inside a scan than in a step that is called from Python.
+        tiles = any(isinstance(s, Pool) and 0 < s.size == s.stride for s in workload.stages)
+        poolings = [{}, {"pool_by_reshape": True}] if tiles else [{}]
+        return [{"scan": scan} | pooling for scan in (True, False) for pooling in poolings]
+
+    def __init__(
+        self, workload, x, y, gather_first=False, unroll=1, scan=True, pool_by_reshape=False
+    ):
         super().__init__(workload, *jax.device_put((x, y)))
         self.gather_first, self.unroll = gather_first, unroll
+        self.scan, self.pool_by_reshape = scan, pool_by_reshape
         self.optimizer = OPTIMIZERS[workload.optimizer](workload.learning_rate)
         weights, statistics = initial_state(workload)
         self.state = weights, statistics, jax.jit(self.optimizer.init)(weights)
         self.rng = np.random.default_rng(0)
 
     def loss(self, weights, statistics, x, y, key):
-        output, statistics = forward(self.workload, weights, statistics, x, key)
+        output, statistics = forward(
+            self.workload, weights, statistics, x, key, self.pool_by_reshape
+        )
         if self.workload.output == "softmax":
             losses = optax.softmax_cross_entropy_with_integer_labels(output, y)
         else:
             losses = jnp.square(activate(self.workload.output, output) - y)
         return losses.mean(), statistics
 
-    def epoch(self, state, x, y, order, seed):
+    def steps(self, state, x, y, order, seed):
+        """Train on each row of `order`."""
+
         def step(state, batch):
             weights, statistics, moments = state
             rows, key = batch
@@ -110,27 +162,33 @@ class JaxTrainer(Trainer):
 
         keys = jax.random.split(jax.random.key(seed), (len(order), len(self.workload.widths)))
         batches = gather(order) if self.gather_first else order
+        if not self.scan:
+            return step(state, (batches[0], keys[0]))
         state, losses = jax.lax.scan(step, state, (batches, keys), unroll=self.unroll)
         return state, losses.mean()
 
-    def arguments(self):
+    def calls(self):
+        """The order and seed for each call of an epoch: one under `scan`, or one a batch."""
         # NumPy shuffles far faster than `jax.random.permutation`, and while the last epoch runs.
         order = self.rng.permutation(self.workload.rows).astype(np.uint32)
-        seed = self.rng.integers(2**32, dtype=np.uint32)
-        return self.state, self.x, self.y, order.reshape(self.workload.steps, -1), seed
+        orders = order.reshape(
+            1 if self.scan else self.workload.steps, -1, self.workload.batch_size
+        )
+        return zip(orders, self.rng.integers(2**32, size=len(orders), dtype=np.uint32), strict=True)
 
     @cached_property
-    def compiled_epoch(self):
+    def compiled_steps(self):
         options = {"xla_cpu_prefer_vector_width": 512}  # faster than the default 256 on AVX-512
-        epoch = jax.jit(self.epoch, donate_argnums=0, compiler_options=options)
-        return epoch.lower(*self.arguments()).compile()
+        steps = jax.jit(self.steps, donate_argnums=0, compiler_options=options)
+        return steps.lower(self.state, self.x, self.y, *next(self.calls())).compile()
 
     def compile(self):
-        return self.compiled_epoch
+        return self.compiled_steps
 
     def fit(self, epochs):
         for _ in range(epochs):
-            self.state, loss = self.compiled_epoch(*self.arguments())
+            for call in self.calls():
+                self.state, loss = self.compiled_steps(self.state, self.x, self.y, *call)
         loss.block_until_ready()
 
     def predict(self, x):

@@ -3,6 +3,7 @@
 from importlib import import_module
 
 from benchmarks.peers import Trainer
+from benchmarks.windows import Conv
 from benchmarks.workloads import EMBEDDING_WIDTH
 
 OPTIMIZERS = {
@@ -16,6 +17,17 @@ OPTIMIZERS = {
 NORMALIZATIONS = {"batch": "BatchNormalization", "layer": "LayerNormalization"}
 
 
+def build_stage(layers, workload, stage):
+    rank = len(workload.space)
+    if isinstance(stage, Conv):
+        options = {"dilation_rate": stage.dilation, "activation": workload.activation}
+        kind = getattr(layers, f"Conv{rank}D")
+        return kind(stage.filters, stage.size, stage.stride, stage.padding, **options)
+    if stage.size:
+        return getattr(layers, f"{stage.kind}Pooling{rank}D")(stage.size, stage.stride)
+    return getattr(layers, f"Global{stage.kind}Pooling{rank}D")()
+
+
 def build_model(workload, library="layerkit", **compile_options):
     keras = import_module(library)
     layers = keras.layers
@@ -25,7 +37,11 @@ def build_model(workload, library="layerkit", **compile_options):
         inputs = keras.Input(workload.widths[:1], dtype="int32")
         x = layers.Flatten()(layers.Embedding(workload.vocabulary, EMBEDDING_WIDTH)(inputs))
     else:
-        x = inputs = keras.Input(workload.widths[:1])
+        x = inputs = keras.Input(workload.shapes[0])
+    for stage in workload.stages:
+        x = build_stage(layers, workload, stage)(x)
+    if len(x.shape) > 2:
+        x = layers.Flatten()(x)
     for index, width in enumerate(workload.widths[1:-1]):
         block = layers.Dense(width)(x)
         if workload.normalization:
