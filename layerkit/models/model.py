@@ -14,12 +14,12 @@ from layerkit.layers.symbolic import Tensor, only_or_all
 from layerkit.losses import Loss
 from layerkit.models.network import Network
 from layerkit.models.topology import Topology
-from layerkit.training import fitting, gradients, inputs, progress, targets
-from layerkit.training.batches import Batches
+from layerkit.training import feeds, fitting, gradients, inputs, progress, targets
 from layerkit.training.objective import Objective, train_step
 from layerkit.training.predictor import Predictor
 from layerkit.training.recipe import Recipe
 from layerkit.training.runner import EngineChoice
+from layerkit.training.sources import is_stream
 from layerkit.training.step import LAYER_LOCK
 
 Verbosity = int | str
@@ -100,54 +100,62 @@ class Model(Network):
     def fit(
         self,
         x: Any,
-        y: Any,
+        y: Any = None,
         batch_size: int | None = None,
         epochs: int = 1,
         verbose: Verbosity = "auto",
         callbacks: Sequence[Callback] | None = None,
         validation_split: float = 0.0,
-        validation_data: Sequence[Any] | None = None,
+        validation_data: Any = None,
         shuffle: bool | str = True,
         class_weight: Mapping[int, float] | None = None,
         sample_weight: Any = None,
         initial_epoch: int = 0,
         steps_per_epoch: int | None = None,
-        *,
+        validation_steps: int | None = None,
         validation_batch_size: int | None = None,
         validation_freq: int = 1,
     ) -> History:
         """Train, and return the history of the loss and the metrics.
 
         Args:
+            x: Arrays, or a generator or `PyDataset` of (x, y) or (x, y, sample_weight) batches.
             batch_size: 32 by default.
             epochs: The epoch to stop at, counting from `initial_epoch`.
             verbose: 0 is silent, 2 prints lines, and 1 also shows a bar in a terminal.
             validation_split: The share of rows to hold out: a seeded, stratified sample, which is
                 the same in each `fit`, or with `shuffle=False` the last rows.
-            validation_data: (x, y) or (x, y, sample_weight).
+            validation_data: (x, y), (x, y, sample_weight), a generator or a `PyDataset`.
             shuffle: True, False, or "resample" to draw batches with replacement.
 
         Raises:
             DivergenceError: If the loss or a weight stops being finite.
         """
-        one_of("shuffle", shuffle, True, False, "resample")
-        objective, data = self._prepare(x, y, sample_weight, training=True)
-        training, validation = targets.hold_out(
-            self, objective, data, validation_split, validation_data, bool(shuffle)
+        epoch_range = range(
+            whole_number("initial_epoch", initial_epoch, 0), whole_number("epochs", epochs, 0)
         )
-        training = targets.weigh_classes(objective, training, class_weight)
-        batches = Batches(training, _batch_size(batch_size, 32), shuffle, steps_per_epoch)
-        run = fitting.Fit(
+        freq = whole_number("validation_freq", validation_freq)
+        objective, batches, held_out = feeds.for_training(
+            self,
+            x,
+            y,
+            sample_weight,
+            class_weight,
+            batch_size,
+            steps_per_epoch,
+            shuffle,
+            validation_split,
+        )
+        validation = feeds.for_validation(
             self,
             objective,
             batches,
-            range(
-                whole_number("initial_epoch", initial_epoch, 0), whole_number("epochs", epochs, 0)
-            ),
-            validation,
-            _batch_size(validation_batch_size, objective.roomy_batch),
-            whole_number("validation_freq", validation_freq),
+            held_out,
+            validation_data,
+            validation_batch_size,
+            validation_steps,
         )
+        run = fitting.Fit(self, objective, batches, epoch_range, validation, freq)
         return run.run(callbacks, progress.level(verbose))
 
     def train_on_batch(
@@ -168,22 +176,19 @@ class Model(Network):
     def evaluate(
         self,
         x: Any,
-        y: Any,
+        y: Any = None,
         batch_size: int | None = None,
         verbose: Verbosity = "auto",
         sample_weight: Any = None,
-        *,
+        steps: int | None = None,
         callbacks: Sequence[Callback] | None = None,
         return_dict: bool = False,
     ) -> Any:
         """Return the loss, or a list of it and the metrics. The batch size does not affect them."""
         level = progress.level(verbose)
-        objective, data = self._prepare(x, y, sample_weight)
-        size = _batch_size(batch_size, objective.roomy_batch)
-        pays = objective.compiling_pays(len(data.rows) / size, size)
-        logs, self.engine = fitting.evaluate(
-            objective, data, size, pays, CallbackList(callbacks, self)
-        )
+        objective, feed = feeds.for_evaluation(self, x, y, sample_weight, batch_size, steps)
+        pays = feeds.is_worth_compiling(objective, feed)
+        logs, self.engine = fitting.evaluate(objective, feed, pays, CallbackList(callbacks, self))
         if level:
             print(progress.describe(logs))
         return logs if return_dict else only_or_all(list(logs.values()))
@@ -194,13 +199,23 @@ class Model(Network):
         """`evaluate`, silently."""
         return self.evaluate(x, y, None, 0, sample_weight, return_dict=return_dict)
 
-    def predict(self, x: Any, batch_size: int | None = None, verbose: Verbosity = "auto") -> Any:
+    def predict(
+        self,
+        x: Any,
+        batch_size: int | None = None,
+        verbose: Verbosity = "auto",
+        steps: int | None = None,
+    ) -> Any:
         """Return the outputs for these rows. This prints nothing, and threads may share it."""
+        if steps is not None or (type(x) is not np.ndarray and is_stream(x)):
+            return feeds.predict_batches(self, x, batch_size, steps)
         predictor = self._predictor or self.predictor(x)
         arrays = predictor.reader.read(x, self.input_columns)
         runner = predictor.runner
         runner.refresh()
-        size = predictor.roomy_batch if batch_size is None else whole_number("batch_size", batch_size)
+        size = (
+            predictor.roomy_batch if batch_size is None else whole_number("batch_size", batch_size)
+        )
         outputs = runner.collect(arrays, size)
         if self.engine != runner.engine:  # setting any attribute costs the next call a check
             self.engine = runner.engine
@@ -277,19 +292,26 @@ class Model(Network):
         self, x: Any, y: Any, sample_weight: Any, training: bool = False
     ) -> tuple[Objective, targets.Data]:
         """Check everything that can be checked before a weight changes."""
+        self._require_loss(training)
+        objective, reader = self._current_objective(x), self.predictor().reader
+        data = targets.read(objective, reader.read(x, self.input_columns), y, sample_weight)
+        if training:
+            self.input_columns = reader.columns_of(x, self.input_columns)
+        return objective, data
+
+    def _require_loss(self, training: bool) -> None:
         if self.loss is None or (training and self.recipe is None):
             raise ValueError("First call model.compile(optimizer=..., loss=...).")
-        reader = self.predictor(x).reader
+
+    def _current_objective(self, x: Any) -> Objective:
+        self.predictor(x)
         if self._objective is None:
             recipe = self.recipe or Recipe.read(
                 ["output"], None, self.loss, None, None, None, "auto"
             )
             self._objective = Objective(self, recipe)
         self._objective.refresh()
-        data = targets.read(self._objective, reader.read(x, self.input_columns), y, sample_weight)
-        if training:
-            self.input_columns = reader.columns_of(x, self.input_columns)
-        return self._objective, data
+        return self._objective
 
     def _convert(self, dtype: str) -> None:
         changes = dtype != self.dtype
@@ -316,6 +338,13 @@ class Model(Network):
         from layerkit import saving
 
         saving.load_weights(self, filepath)
+
+    def export(self, filepath: str | os.PathLike[str], format: str = "onnx") -> None:
+        """Write an ONNX file that computes `predict`, for any number of rows."""
+        from layerkit import saving
+
+        one_of("format", format, "onnx")
+        saving.export_onnx(self, filepath)
 
     def get_compile_config(self) -> Config | None:
         """Return the arguments of `compile` as JSON values, or None if it was never called."""
@@ -346,7 +375,3 @@ class Model(Network):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_objective": None, "_predictor": None}
-
-
-def _batch_size(given: int | None, default: int) -> int:
-    return default if given is None else whole_number("batch_size", given)

@@ -46,7 +46,7 @@ def write(path: FilePath, archive: Archive) -> None:
     with replacing(path) as file, zipfile.ZipFile(file, "w") as zipped:
         zipped.writestr(zipfile.ZipInfo(MANIFEST), manifest)
         for name, array in archive.arrays.items():
-            _require_numbers(name, array.dtype)
+            require_numbers(name, array.dtype)
             with zipped.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as entry:
                 np.lib.format.write_array(entry, np.asarray(array, order="C"), version=(1, 0))
 
@@ -115,18 +115,23 @@ def levels(document: Any) -> Iterator[list[Any]]:
 
 
 def _check_entries(zipped: zipfile.ZipFile, file_size: int) -> None:
-    entries, names = zipped.infolist(), zipped.namelist()
-    if MANIFEST not in names:
+    if MANIFEST not in zipped.namelist():
         raise ValueError(f"it is a zip without {MANIFEST}, so it is not a layerkit file.")
+    check_sizes(zipped, file_size)
+    _require_short(zipped.getinfo(MANIFEST).file_size)
+
+
+def check_sizes(zipped: zipfile.ZipFile, file_size: int) -> None:
+    """Refuse a zip whose entries could take more memory than the file has bytes."""
+    entries, names = zipped.infolist(), zipped.namelist()
     if len(set(names)) < len(names):
         raise ValueError("two of its entries have the same name.")
     if any(entry.compress_type != zipfile.ZIP_STORED for entry in entries):
-        raise ValueError("it has compressed entries, which a layerkit file never has.")
+        raise ValueError("it has compressed entries, which neither layerkit nor Keras writes.")
     # The sum also catches entries that overlap, and so would be read many times.
     declared = sum(max(entry.file_size, entry.compress_size) for entry in entries)
     if declared > file_size:
         raise ValueError(f"it declares {declared:,} bytes, but has only {file_size:,}.")
-    _require_short(zipped.getinfo(MANIFEST).file_size)
 
 
 def _decode_array(name: str, data: bytes) -> Array:
@@ -134,7 +139,7 @@ def _decode_array(name: str, data: bytes) -> Array:
     if np.lib.format.read_magic(stream) != (1, 0):
         raise ValueError(f"'{name}' is not in version 1.0 of NumPy's format.")
     shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(stream)
-    _require_numbers(name, dtype)
+    require_numbers(name, dtype)
     held = len(data) - stream.tell()
     if math.prod(shape) * dtype.itemsize != held:
         raise ValueError(f"'{name}' declares {dtype} of shape {shape}, but holds {held:,} bytes.")
@@ -142,7 +147,7 @@ def _decode_array(name: str, data: bytes) -> Array:
     return array.reshape(shape, order="F" if fortran_order else "C")
 
 
-def _require_numbers(name: str, dtype: np.dtype[Any]) -> None:
+def require_numbers(name: str, dtype: np.dtype[Any]) -> None:
     if dtype.kind not in "biuf":
         raise ValueError(f"'{name}' has dtype {dtype}, but a file can hold only real numbers.")
 

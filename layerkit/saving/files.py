@@ -1,7 +1,7 @@
 """Files that hold one model, or only its weights."""
 
 from layerkit.models.model import Model
-from layerkit.saving import archive, packing
+from layerkit.saving import archive, from_keras, packing
 from layerkit.saving.atomic import FilePath
 
 
@@ -17,7 +17,7 @@ def save_model(model: Model, filepath: FilePath) -> None:
 def load_model(
     filepath: FilePath, custom_objects: packing.CustomObjects = None, compile: bool = True
 ) -> Model:
-    """Read a model. Nothing in the file is run, unpickled or imported.
+    """Read a model that layerkit or Keras 3 saved. Nothing in the file is run, unpickled or imported.
 
     Args:
         custom_objects: Your own classes and functions, by name.
@@ -26,6 +26,8 @@ def load_model(
     Raises:
         ModelFileError: If the file is damaged, is of another kind, or is past a limit.
     """
+    if from_keras.is_keras_file(filepath):
+        return from_keras.load(filepath, custom_objects, compile)
     saved = archive.read(filepath, "model")
     with archive.blaming(filepath):
         return packing.unpack(saved.content, saved.arrays, custom_objects, compile)

@@ -1,0 +1,97 @@
+"""Finding the class and the arguments for one object that Keras described."""
+
+import functools
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from layerkit import initializers, layers, losses, metrics, optimizers, regularizers
+from layerkit.config import Config, Configurable
+from layerkit.errors import one_of
+
+MODULES = {
+    "keras.layers": layers,
+    "keras.initializers": initializers,
+    "keras.regularizers": regularizers,
+    "keras.losses": losses,
+    "keras.metrics": metrics,
+    "keras.optimizers": optimizers,
+    "keras.optimizers.schedules": optimizers.schedules,
+}
+
+# Settings that a class here may lack, each at the value with which it does nothing, as does None.
+HARMLESS = {
+    **dict.fromkeys(["mask_zero", "rms_scaling", "renorm", "use_ema", "multi_label"], False),
+    **dict.fromkeys(["sparse", "ragged", "optional"], False),
+    "axis": -1,
+    "data_format": "channels_last",
+    "num_regressors": 0,
+    "summation_method": "interpolation",
+}
+# These change no result, or act only together with a setting above.
+IRRELEVANT = {"name", "dtype", "autocast", "synchronized", "ema_momentum", "renorm_momentum"}
+
+
+def label(described: Config) -> str:
+    """Return how an error names an object."""
+    config = described["config"]
+    name = config.get("name") if isinstance(config, dict) else config
+    return str(described["class_name"]) + (f" '{name}'" if name else "")
+
+
+def is_from_keras(described: Config) -> bool:
+    return (described.get("module") or "").partition(".")[0] == "keras"
+
+
+def look_up(described: Config, custom_objects: Mapping[str, Any]) -> Any:
+    """Return the user's class or function of this name, or else the built-in one."""
+    kind = described["class_name"]
+    if kind in ("Lambda", "__lambda__"):
+        raise ValueError(f"{label(described)} is Python code, which is never run from a file.")
+    name = described["config"] if kind == "function" else kind
+    for key in described.get("registered_name", name), name:
+        if key in custom_objects:
+            return custom_objects[key]
+    if not is_from_keras(described):
+        raise ValueError(
+            f"{label(described)} is not part of Keras. Write it for layerkit, and pass "
+            f"custom_objects={{'{name}': ...}}."
+        )
+    if kind == "function":
+        return name  # Keras's functions are known here by their names
+    found = getattr(MODULES.get(described["module"]), name, None)
+    if not (isinstance(found, type) and issubclass(found, Configurable)):
+        raise ValueError(f"layerkit has no {label(described)} ({described['module']}).")
+    return found
+
+
+def supported(cls: type, described: Config) -> Config:
+    """Return the settings that the class takes, if the others can be left out without effect."""
+    taken = _parameters(cls)
+    settings = {key: value for key, value in described["config"].items() if key in taken}
+    for key, value in described["config"].items():
+        if key not in taken | IRRELEVANT and value not in (None, HARMLESS.get(key)):
+            shown = label(value) if isinstance(value, dict) and "config" in value else repr(value)
+            raise ValueError(f"{label(described)} has {key}={shown}, which layerkit lacks.")
+    return settings
+
+
+def policy_name(described: Config) -> str:
+    """Return the dtype that a layer computes in."""
+    policy = described["config"].get("dtype") or "float32"
+    name: str = policy if isinstance(policy, str) else policy["config"].get("name")
+    one_of(f"{described['config'].get('name')}.dtype", name, "float32", "float64")
+    return name
+
+
+@functools.cache
+def _parameters(cls: type) -> frozenset[str]:
+    """The names that a constructor takes, also through `**options` to its base classes."""
+    names = {"name", "trainable", "dtype"} if issubclass(cls, layers.Layer) else set()
+    for base in cls.__mro__[:-1]:
+        if constructor := vars(base).get("__init__"):
+            _, *own = inspect.signature(constructor).parameters.values()
+            names |= {p.name for p in own if p.kind is not p.VAR_KEYWORD}
+            if all(p.kind is not p.VAR_KEYWORD for p in own):
+                break
+    return frozenset(names)

@@ -1,0 +1,1 @@
+"""Traced programs as ONNX graphs. `translate` is the way in, and importing it needs `onnx`."""

@@ -1,0 +1,160 @@
+"""An ONNX graph under construction, and the tensors in it."""
+
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from layerkit.compiler.program import DType
+from layerkit.parameter import Array
+
+OPSET = 19
+BATCH = -1  # the length of the batch axis, which is also how Reshape writes "the rest"
+LARGEST_FILE = 2**31 - 2**24  # protobuf's limit, less some room for the operations
+
+Axes = dict[int, int]  # the number of an axis in a program's array: its length
+
+
+class Tensor(NamedTuple):
+    """An array of the program, held with only some of its axes and in any order.
+
+    The array repeats along the axes that are left out. So a transpose or a broadcast costs nothing
+    until an operation insists on a layout.
+    """
+
+    name: str
+    dtype: DType
+    axes: Axes
+
+    def only(self, wanted: Iterable[int]) -> Axes:
+        chosen = set(wanted)
+        return {axis: length for axis, length in self.axes.items() if axis in chosen}
+
+    def without(self, unwanted: Iterable[int]) -> Axes:
+        return self.only(self.axes.keys() - set(unwanted))
+
+
+def singly(axes: Axes) -> list[Axes]:
+    """A group for each axis."""
+    return [{axis: length} for axis, length in axes.items()]
+
+
+def merged_length(group: Axes) -> int:
+    return max(math.prod(group.values()), BATCH)
+
+
+def joined(groups: Iterable[Axes]) -> Axes:
+    return {axis: length for group in groups for axis, length in group.items()}
+
+
+class Graph:
+    """Collects operations. Those that no output needs are dropped at the end."""
+
+    def __init__(self, inputs: Mapping[str, Tensor], output_names: Iterable[str]) -> None:
+        self.inputs = dict(inputs)
+        self._taken = {*inputs, *output_names}
+        self._nodes: list[onnx.NodeProto] = []
+        self._arrays: dict[str, Array] = {}
+        self._known: dict[Hashable, str] = {}
+
+    def _new_name(self, wanted: str) -> str:
+        while wanted in self._taken:
+            wanted += "_"
+        self._taken.add(wanted)
+        return wanted
+
+    def weight(self, name: str, array: Array) -> str:
+        name = self._new_name(name)
+        self._arrays[name] = array
+        return name
+
+    def constant(self, values: Any, dtype: Any = np.int64) -> str:
+        array = np.asarray(values, dtype)
+        key = (array.shape, array.dtype, array.tobytes())
+        if key not in self._known:
+            self._known[key] = self.weight(f"constant_{len(self._known)}", array)
+        return self._known[key]
+
+    def op(self, kind: str, *inputs: str | Sequence[int] | Array, **attributes: Any) -> str:
+        """Add an operation, and return its result's name. Numbers become int64 constants."""
+        names = [item if isinstance(item, str) else self.constant(item) for item in inputs]
+        key = (kind, *names, repr(attributes))
+        if key not in self._known:
+            name = self._known[key] = self._new_name(f"{kind}_{len(self._known)}")
+            self._nodes.append(helper.make_node(kind, names, [name], name, **attributes))
+        return self._known[key]
+
+    def cast(self, tensor: Tensor, dtype: Any) -> Tensor:
+        dtype = np.dtype(dtype)
+        if tensor.dtype == dtype:
+            return tensor
+        name = self.op("Cast", tensor.name, to=helper.np_dtype_to_tensor_dtype(dtype))
+        return Tensor(name, dtype, tensor.axes)
+
+    def aligned(self, tensor: Tensor, order: Axes) -> str:
+        """The tensor, ready to be broadcast against one that has these axes."""
+        name, own = tensor.name, list(tensor.axes)
+        permutation = [own.index(axis) for axis in order if axis in own]
+        if permutation != sorted(permutation):
+            name = self.op("Transpose", name, perm=permutation)
+        present = [axis in own for axis in order]
+        trailing = present[present.index(True) :] if own else []
+        gaps = [place for place, is_present in enumerate(trailing) if not is_present]
+        return self.op("Unsqueeze", name, gaps) if gaps else name
+
+    def grouped(self, tensor: Tensor, groups: Sequence[Axes]) -> str:
+        """The tensor in full, with one axis for each group. An empty group has length 1."""
+        order = joined(groups)
+        name = self.aligned(tensor, order)
+        missing = {axis: length for axis, length in order.items() if axis not in tensor.axes}
+        if set(missing.values()) - {1}:
+            name = self.op("Expand", name, self._shape([missing.get(axis, 1) for axis in order]))
+        elif next(iter(order), None) in missing:
+            return self.op("Reshape", name, list(map(merged_length, groups)))
+        if all(len(group) == 1 for group in groups):
+            return name
+        return self.op("Reshape", name, list(map(merged_length, groups)))
+
+    def ungrouped(self, name: str, dtype: DType, groups: Sequence[Axes]) -> Tensor:
+        """The opposite of `grouped`."""
+        axes = joined(groups)
+        if any(len(group) != 1 for group in groups):
+            name = self.op("Reshape", name, list(axes.values()))
+        return Tensor(name, dtype, axes)
+
+    def _shape(self, lengths: list[int]) -> str:
+        if BATCH not in lengths:
+            return self.constant(lengths)
+        rows = self.op("Shape", next(iter(self.inputs)), end=1)
+        return self.op("Concat", *(rows if n == BATCH else [n] for n in lengths), axis=0)
+
+    def finish(self, name: str, outputs: Mapping[str, Tensor]) -> onnx.ModelProto:
+        """Return the model that computes these tensors, whose axes must be in order."""
+        needed = {tensor.name for tensor in outputs.values()}
+        nodes = [helper.make_node("Identity", [t.name], [key]) for key, t in outputs.items()][::-1]
+        for node in reversed(self._nodes):
+            if node.output[0] in needed:
+                needed.update(node.input)
+                nodes.append(node)
+        arrays = {key: array for key, array in self._arrays.items() if key in needed}
+        if (size := sum(array.nbytes for array in arrays.values())) > LARGEST_FILE:
+            raise ValueError(f"'{name}' has {size:,} bytes of weights. An ONNX file holds 2 GB.")
+        graph = helper.make_graph(
+            nodes[::-1],
+            name,
+            [_declared(*pair) for pair in self.inputs.items()],
+            [_declared(*pair) for pair in outputs.items()],
+            [numpy_helper.from_array(array, key) for key, array in arrays.items()],
+        )
+        # The oldest file version that has this opset, so that older runtimes can read it.
+        return helper.make_model_gen_version(
+            graph, producer_name="layerkit", opset_imports=[helper.make_opsetid("", OPSET)]
+        )
+
+
+def _declared(name: str, tensor: Tensor) -> onnx.ValueInfoProto:
+    shape = ["batch" if length == BATCH else length for length in tensor.axes.values()]
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(tensor.dtype), shape)

@@ -1,0 +1,85 @@
+"""Turns a traced program into an ONNX model, node by node. It knows no layer."""
+
+from collections.abc import Mapping, Sequence
+
+import onnx
+
+from layerkit.compiler.program import Node, Program, contents, in_order, rewrite, uniform_value
+from layerkit.compiler.rows import BatchAxes
+from layerkit.parameter import Array
+from layerkit.saving.to_onnx import arithmetic, updates, views, windows
+from layerkit.saving.to_onnx.graph import BATCH, Graph, Tensor, singly
+
+
+def translate(
+    name: str,
+    program: Program,
+    batch_axes: BatchAxes,
+    weights: Sequence[tuple[str, Array]],
+    input_names: Sequence[str],
+    output_names: Sequence[str],
+) -> onnx.ModelProto:
+    """Translate a program that `formulas.expand` has been over. Its first inputs are weights."""
+
+    def with_any_batch(node: Node, args: list[Node]) -> Node:
+        lengths = [BATCH if axis == batch_axes[node] else n for axis, n in enumerate(node.shape)]
+        return Node(node.op, tuple(args), tuple(map(int, lengths)), node.dtype, node.detail)
+
+    roots = rewrite(program.inputs + program.results, with_any_batch)
+    inputs, results = roots[: len(program.inputs)], roots[len(program.inputs) :]
+    given = zip(input_names, inputs[len(weights) :], strict=True)
+    graph = Graph({key: _whole(key, node) for key, node in given}, output_names)
+    names = [*(graph.weight(*weight) for weight in weights), *input_names]
+    tensors = {node: _whole(key, node) for key, node in zip(names, inputs, strict=True)}
+    for node in in_order(results):
+        if node not in tensors:
+            tensors[node] = _translate_node(graph, node, tensors)
+    outputs = [_whole(_laid_out(graph, node, tensors), node) for node in results]
+    return graph.finish(name, dict(zip(output_names, outputs, strict=True)))
+
+
+def _whole(name: str, node: Node) -> Tensor:
+    return Tensor(name, node.dtype, dict(enumerate(node.shape)))
+
+
+def _laid_out(graph: Graph, node: Node, tensors: Mapping[Node, Tensor]) -> str:
+    return graph.grouped(tensors[node], singly(dict(enumerate(node.shape))))
+
+
+def _translate_node(graph: Graph, node: Node, tensors: Mapping[Node, Tensor]) -> Tensor:
+    args = [tensors[arg] for arg in node.args]
+    match node.op:
+        case "constant":
+            return _whole(graph.constant(contents(node), node.dtype), node)
+        case "view":
+            return views.view(graph, args[0], node.detail, node.shape)
+        case "reshape":
+            source = _laid_out(graph, node.args[0], tensors)
+            return _whole(graph.op("Reshape", source, node.shape), node)
+        case "gather":
+            return views.gather(graph, args[0], args[1], {len(node.shape): node.args[0].shape[-1]})
+        case "update":
+            return updates.update(graph, node, tensors)
+        case "reduce":
+            result = _reduction(graph, node, tensors)
+            kept = [axis for axis in range(len(node.args[0].shape)) if axis not in node.detail.axes]
+            return result._replace(axes={kept.index(a): n for a, n in result.axes.items()})
+        case "maximum" if node.dtype == "float32" and uniform_value(node.args[1]) == 0:
+            # Runtimes merge this spelling into the product before it.
+            return arithmetic.elementwise(graph, "relu", args[:1], node.dtype)
+    return arithmetic.elementwise(graph, node.op, args, node.dtype)
+
+
+def _reduction(graph: Graph, node: Node, tensors: Mapping[Node, Tensor]) -> Tensor:
+    """The result, with its axes still numbered as the argument's are."""
+    (source,), combine = node.args, node.detail.combine
+    over = {axis: source.shape[axis] for axis in node.detail.axes}
+    if over and combine == "add" and source.op == "multiply":
+        a, b = source.args
+        return (
+            windows.convolution(graph, a, tensors[b], over, tensors)
+            or windows.convolution(graph, b, tensors[a], over, tensors)
+            or arithmetic.contract(graph, tensors[a], tensors[b], over)
+        )
+    pooled = windows.pooling(graph, combine, source, over, tensors)
+    return pooled or arithmetic.reduce(graph, combine, tensors[source], over)

@@ -1,0 +1,84 @@
+"""Reading an array through an index map, or at computed positions."""
+
+import math
+
+import numpy as np
+
+from layerkit.compiler.indexing import Coordinate, IndexMap, Shape
+from layerkit.parameter import Array
+from layerkit.saving.to_onnx.graph import Axes, Graph, Tensor, joined, singly
+
+BEFORE_THE_START = np.iinfo(np.int64).min  # where a backward Slice ends, to include element 0
+
+
+def view(graph: Graph, source: Tensor, where: IndexMap, shape: Shape) -> Tensor:
+    """Replace each axis of the source with the axes that its coordinate is made of."""
+    name, done, waiting = source.name, list[int](), list(source.axes.values())
+    for own in source.axes:
+        coordinate, length, place = where[own], waiting.pop(0), len(done)
+        terms = sorted(coordinate.terms, key=lambda term: -abs(term[1]))
+        lengths = [shape[axis] for axis, _ in terms]
+        if len(terms) == 1:
+            name = _sliced(graph, name, place, length, coordinate, lengths[0])
+        elif is_split(coordinate, shape, length):
+            name = graph.op("Reshape", name, [*(shape[axis] for axis in done), *lengths, *waiting])
+        else:
+            at = positions(Coordinate(coordinate.offset, tuple(terms)), shape)
+            name = graph.op("Gather", name, at, axis=place)
+        done += [axis for axis, _ in terms]
+    return _diagonals(graph, name, source, done, shape)
+
+
+def _sliced(graph: Graph, name: str, place: int, length: int, at: Coordinate, count: int) -> str:
+    start, ((_, step),) = at
+    if (start, count) == (0, length):
+        return name
+    end = start + (count - 1) * step + (1 if step > 0 else -1)
+    return graph.op(
+        "Slice", name, [start], [end if end >= 0 else BEFORE_THE_START], [place], [step]
+    )
+
+
+def is_split(coordinate: Coordinate, shape: Shape, length: int) -> bool:
+    """Whether the coordinate visits a whole axis once and in order, as a reshape does."""
+    covered = 1
+    for axis, step in sorted(coordinate.terms, key=lambda term: term[1]):
+        if shape[axis] > 1 and step != covered:
+            return False
+        covered *= shape[axis]
+    return coordinate.offset == 0 and covered == length
+
+
+def positions(coordinate: Coordinate, shape: Shape) -> Array:
+    """The coordinate's values, with an axis for each of its terms."""
+    values = np.array(coordinate.offset, np.int64)
+    for axis, step in coordinate.terms:
+        values = np.add.outer(values, step * np.arange(shape[axis]))
+    return values
+
+
+def _diagonals(graph: Graph, name: str, source: Tensor, axes: list[int], shape: Shape) -> Tensor:
+    """Where an axis occurs more than once, keep the elements at which its copies agree."""
+    copies = {axis: {p: shape[axis] for p, a in enumerate(axes) if a == axis} for axis in axes}
+    numbered = Tensor(name, source.dtype, {place: shape[axis] for place, axis in enumerate(axes)})
+    name = graph.grouped(numbered, list(copies.values()))
+    for place, (axis, group) in enumerate(copies.items()):
+        if len(group) > 1:
+            step = sum(shape[axis] ** power for power in range(len(group)))
+            name = graph.op("Slice", name, [0], [math.prod(group.values())], [place], [step])
+    return Tensor(name, source.dtype, {axis: shape[axis] for axis in copies})
+
+
+def gather(graph: Graph, table: Tensor, index: Tensor, choices: Axes) -> Tensor:
+    """Pick along the table's axis `choices`, as the index says."""
+    (picked,) = choices
+    if picked not in table.axes:
+        return table
+    if table.axes.keys().isdisjoint(index.axes):
+        name = graph.op("Gather", table.name, index.name, axis=list(table.axes).index(picked))
+        groups = [index.axes if group == choices else group for group in singly(table.axes)]
+        return Tensor(name, table.dtype, joined(groups))
+    leading, picks = singly(table.without(choices)), index.without(table.axes)
+    rows, at = graph.grouped(table, [*leading, choices]), graph.grouped(index, [*leading, picks])
+    name = graph.op("GatherElements", rows, at, axis=-1)
+    return graph.ungrouped(name, table.dtype, [*leading, picks])
