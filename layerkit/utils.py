@@ -8,8 +8,18 @@ from layerkit.config import custom_object_scope
 from layerkit.parameter import Array
 from layerkit.plots import plot_model
 from layerkit.random import set_random_seed
+from layerkit.training.py_dataset import PyDataset
 
-__all__ = ["custom_object_scope", "plot_model", "set_random_seed", "to_categorical"]
+__all__ = [
+    "PyDataset",
+    "Sequence",
+    "custom_object_scope",
+    "plot_model",
+    "set_random_seed",
+    "to_categorical",
+]
+
+Sequence = PyDataset  # Keras has both names
 
 
 def to_categorical(x: ArrayLike, num_classes: int | None = None) -> Array:

@@ -33,7 +33,8 @@ class Embedding(Layer):
         self.embeddings = self.add_weight(shape, self.embeddings_initializer, name="embeddings")
 
     def forward(self, x: Array, training: bool = False) -> Any:
-        self.indices = x.astype(np.int64, copy=False)
+        # NumPy would count a negative index from the end. One past the end is an error.
+        self.indices = np.where(x < 0, self.input_dim, x.astype(np.int64, copy=False))
         return np.take(self.embeddings.value, self.indices, axis=0)
 
     def backward(self, dy: Array) -> Any:

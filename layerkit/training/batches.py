@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from layerkit.errors import whole_number
 from layerkit.parameter import Array
 from layerkit.training.targets import Data
+
+DEFAULT_SIZE = 32
+
+
+class Part(NamedTuple):
+    """Rows to visit in the order of `data.rows`, in batches of `size`."""
+
+    data: Data
+    size: int
+    may_compile: bool = True
 
 
 class Batches:
@@ -25,24 +37,45 @@ class Batches:
         if shuffle == "resample":
             self.size, self.rows = size, self.steps * size
             return
-        if self.steps > available:
-            raise ValueError(
-                f"steps_per_epoch={steps}, but {count} rows make only {available} batches of "
-                f"{size}. To draw with replacement, use shuffle='resample'."
-            )
-        self.size, self.rows = min(size, count), min(count, self.steps * size)
+        hint = " To draw with replacement, use shuffle='resample'."
+        self.size = min(size, count)
+        self.rows = rows_in("steps_per_epoch", self.steps, size, count, hint)
 
     def draw(self, generator: np.random.Generator, first_epoch: int, epochs: int) -> Array:
         """Return row numbers of shape (epochs, rows)."""
-        pool = self.data.rows
-        if self.shuffle == "resample":
-            positions = generator.integers(len(pool), size=(epochs, self.rows))
-            return positions if pool[-1] == len(pool) - 1 else pool[positions]
-        if self.shuffle:
-            return np.ascontiguousarray(_shuffled(pool, epochs, generator)[:, : self.rows])
-        # A short epoch carries on where the last one stopped, so that every row is used.
-        positions = np.arange(first_epoch * self.rows, (first_epoch + epochs) * self.rows)
-        return pool[positions % len(pool)].reshape(epochs, self.rows)
+        return draw(self.data.rows, self.rows, self.shuffle, generator, first_epoch, epochs)
+
+
+def rows_in(name: str, steps: int, size: int, count: int, hint: str = "") -> int:
+    """Return how many of `count` rows make up the first `steps` batches, if there are so many."""
+    available = -(-count // size)
+    if whole_number(name, steps) > available:
+        raise ValueError(
+            f"{name}={steps}, but {count} rows make only {available} batches of {size}.{hint}"
+        )
+    return min(count, steps * size)
+
+
+def draw(
+    pool: Array,
+    count: int,
+    shuffle: bool | str,
+    generator: np.random.Generator,
+    first_epoch: int,
+    epochs: int,
+) -> Array:
+    """Return `count` of the ascending numbers in `pool` for each epoch."""
+    if shuffle == "resample":
+        positions = generator.integers(len(pool), size=(epochs, count))
+        return positions if pool[-1] == len(pool) - 1 else pool[positions]
+    if shuffle:
+        return np.ascontiguousarray(_shuffled(pool, epochs, generator)[:, :count])
+    if epochs == 1 and count == len(pool):
+        return pool[None]
+    # A short epoch carries on where the last one stopped, so that every row is used.
+    positions = np.arange(first_epoch * count, (first_epoch + epochs) * count)
+    positions %= len(pool)
+    return pool[positions].reshape(epochs, count)
 
 
 def _shuffled(pool: Array, count: int, generator: np.random.Generator) -> Array:

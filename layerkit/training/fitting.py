@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from layerkit.callbacks import Callback, CallbackList, History
 from layerkit.parameter import Array
-from layerkit.training.batches import Batches
+from layerkit.training.batches import Batches, Part
 from layerkit.training.guard import Guard
-from layerkit.training.objective import Objective, evaluation_step, train_step
+from layerkit.training.objective import Layout, Objective, StepFunction, evaluation_step, train_step
 from layerkit.training.pacing import Pace, sum_over
 from layerkit.training.progress import Progress
 from layerkit.training.runner import Runner
-from layerkit.training.targets import Data
+from layerkit.training.streams import Stream
+from layerkit.training.targets import Data, relabel
 
 if TYPE_CHECKING:
     from layerkit.models.model import Model
@@ -33,16 +34,21 @@ class Fit:
 
     model: Model
     objective: Objective
-    batches: Batches
+    batches: Batches | Stream
     epochs: range
-    validation: Data | None
-    validation_batch_size: int
+    validation: Part | Stream | None
     validation_freq: int
 
     def run(self, callbacks: Sequence[Callback] | None, verbosity: int) -> History:
         """Train, and return the history."""
         model, steps = self.model, self.batches.steps
-        names = self.objective.log_names(self.batches.data.layout)
+        if isinstance(self.batches, Stream):
+            self.batches.source.require_epochs(len(self.epochs))
+        if isinstance(self.validation, Stream):
+            every = self.validation_freq
+            due = self.epochs.stop // every - self.epochs.start // every
+            self.validation.source.require_epochs(due)
+        names = self.objective.log_names(Layout(False, (False,) * len(self.objective.heads)))
         names += [f"val_{name}" for name in names if self.validation]
         params = {
             "verbose": verbosity,
@@ -52,7 +58,8 @@ class Fit:
         }
         self.callbacks = CallbackList(callbacks, model, params)
         self.pace = Pace(self.objective.step_seconds(self.batches.size))
-        self.validation_pace = Pace(self.objective.step_seconds(self.validation_batch_size))
+        validation_size = (self.validation or self.batches).size
+        self.validation_pace = Pace(self.objective.step_seconds(validation_size))
         self.logs: Logs = {}
         self._refresh()
         history = model.history = History(params)
@@ -72,42 +79,50 @@ class Fit:
         if self.model.recipe is not self.objective.recipe:
             raise RuntimeError("A model cannot be compiled again during `fit`. Call `fit` twice.")
         self.objective.refresh()
-        self.guard = Guard(self.objective.runner(train_step, self.batches.data.layout))
-        self.validation_runner = (
-            self.objective.runner(evaluation_step, self.validation.layout)
-            if self.validation
-            else None
-        )
+        self._runners: dict[tuple[StepFunction, Layout], Runner] = {}
+
+    def _runner(self, function: StepFunction, layout: Layout) -> Runner:
+        """Ask the objective only once after a refresh, because users' layers are traced anew."""
+        if (runner := self._runners.get((function, layout))) is None:
+            runner = self._runners[function, layout] = self.objective.runner(function, layout)
+        return runner
 
     def _run_block(self, first: int, history: History) -> int:
         """Train for one epoch or more, and return how many."""
         batches = self.batches
         self.callbacks.call("on_epoch_begin", first, {})
-        if self.callbacks.run_users_code:
+        if self.callbacks.run_users_code or Stream in (type(batches), type(self.validation)):
             self._refresh()
         # The engine depends only on the step count, so 2 + 2 epochs equal 4 bit for bit.
         remaining = (
             self.objective.steps_before_compiling(batches.size) - self.model.optimizer.iterations
         )
-        pays = remaining < batches.steps
-        count = self._block_length(first, None if pays else remaining // batches.steps)
-        order = batches.draw(self.model.shuffler, first, count)
-        if count > 1:
-            sums, rows = self._train(order, None, pays, first), batches.rows
+        pays = not batches.steps or remaining < batches.steps
+        if isinstance(batches, Stream):
+            count = 1
+            with closing(batches.parts(first, self.callbacks.watch_batches)) as parts:
+                sums, rows, layout = self._train_in_parts(parts, pays, first)
         else:
-            sums, rows = self._train_in_parts(order, pays, first)
-        block = self.objective.logs(batches.data.layout, sums, rows)
+            count = self._block_length(batches, first, None if pays else remaining // batches.steps)
+            order, data = batches.draw(self.model.shuffler, first, count), batches.data
+            if count > 1:
+                sums = self._train(data, order, batches.size, None, pays, first)
+                rows, layout = batches.rows, data.layout
+            else:
+                whole = Part(Data(data.arrays, order[0], data.layout), batches.size)
+                sums, rows, layout = self._train_in_parts([whole], pays, first)
+        block = self.objective.logs(layout, sums, rows)
         self.logs = _last(block)
         last = first + count - 1
         if self.validation and (last + 1) % self.validation_freq == 0:
+            self.validation = _with_rule(self.validation, layout.multi_label)
             logs, _ = evaluate(
                 self.objective,
                 self.validation,
-                self.validation_batch_size,
                 pays,
                 self.callbacks,
                 self.validation_pace,
-                self.validation_runner,
+                self._runner,
             )
             self.logs |= {f"val_{name}": value for name, value in logs.items()}
         try:
@@ -117,48 +132,54 @@ class Fit:
         self.progress.report(first, block, self.logs, self.model.stop_training)
         return count
 
-    def _block_length(self, first: int, until_compiling: int | None) -> int:
+    def _block_length(self, batches: Batches, first: int, until_compiling: int | None) -> int:
         if self.callbacks:
             return 1
         limits = [
             self.epochs.stop - first,
-            self.pace.steps // self.batches.steps,
-            _ROWS_PER_BLOCK // max(self.batches.rows, len(self.batches.data.rows)),
+            self.pace.steps // batches.steps,
+            _ROWS_PER_BLOCK // max(batches.rows, len(batches.data.rows)),
             until_compiling or _EPOCHS_PER_BLOCK,
         ]
         if self.validation:
             limits.append(self.validation_freq - first % self.validation_freq)
         return max(1, min(limits))
 
-    def _train_in_parts(self, order: Array, pays: bool, epoch: int) -> tuple[list[Array], int]:
-        """Run one epoch, and return its sums and how many rows it reached."""
-        size, watched = self.batches.size, self.callbacks.watch_batches
+    def _train_in_parts(
+        self, parts: Iterable[Part], pays: bool, epoch: int
+    ) -> tuple[list[Array], int, Layout]:
+        """Run one epoch, and return its sums, how many rows it reached, and their layout."""
+        watched = self.callbacks.watch_batches
         sums: list[Array] = []
-        done = 0
-        while done < self.batches.rows:
-            if watched:
-                self.callbacks.call("on_train_batch_begin", done // size, {})
-                self._refresh()
-            part = order[:, done : done + size * (1 if watched else self.pace.steps)]
-            sums = self._train(part, [total[0] for total in sums] or None, pays, epoch)
-            batch, done = done // size, done + part.shape[1]
-            if watched:
-                logs = _last(self.objective.logs(self.batches.data.layout, sums, done))
-                self.callbacks.call("on_train_batch_end", batch, logs)
-            if self.model.stop_training:
-                break
-        return sums, done
+        rows = batch = 0
+        for data, size, may_compile in parts:
+            done = 0
+            while done < len(data.rows):
+                if watched:
+                    self.callbacks.call("on_train_batch_begin", batch, {})
+                    self._refresh()
+                order = data.rows[None, done : done + size * (1 if watched else self.pace.steps)]
+                start = [total[0] for total in sums] or None
+                sums = self._train(data, order, size, start, pays and may_compile, epoch)
+                done, rows = done + order.size, rows + order.size
+                if watched:
+                    logs = _last(self.objective.logs(data.layout, sums, rows))
+                    self.callbacks.call("on_train_batch_end", batch, logs)
+                    batch += 1
+                if self.model.stop_training:
+                    return sums, rows, data.layout
+        return sums, rows, data.layout
 
     def _train(
-        self, order: Array, start: list[Array] | None, pays: bool, epoch: int
+        self, data: Data, order: Array, size: int, start: list[Array] | None, pays: bool, epoch: int
     ) -> list[Array]:
-        size = self.batches.size
+        runner = self._runner(train_step, data.layout)
         steps = len(order) * -(-order.shape[1] // size)
         try:
             with self.pace.timing(steps):
-                sums = self.guard.run(self.batches.data.arrays, order, size, start, pays, epoch)
+                sums = Guard(runner).run(data.arrays, order, size, start, pays, epoch)
         finally:
-            self.model.engine = self.guard.runner.engine
+            self.model.engine = runner.engine
         self.progress.advance(steps)
         return sums
 
@@ -174,24 +195,40 @@ def one_step(model: Model, objective: Objective, data: Data) -> Logs:
 
 def evaluate(
     objective: Objective,
-    data: Data,
-    batch_size: int,
+    feed: Part | Stream,
     pays: bool,
     callbacks: CallbackList,
     pace: Pace | None = None,
-    runner: Runner | None = None,
+    runner_for: Callable[[StepFunction, Layout], Runner] | None = None,
 ) -> tuple[Logs, str]:
     """Return the loss and the metrics, and the engine that measured them."""
     callbacks.call("on_test_begin", {})
     if callbacks.run_users_code:
         objective.refresh()
-    if callbacks.run_users_code or runner is None:
-        runner = objective.runner(evaluation_step, data.layout)
-    pace = pace or Pace(objective.step_seconds(batch_size))
-    sums = sum_over(runner, data.arrays, data.rows, batch_size, pace, pays)
-    logs = _last(objective.logs(data.layout, sums, len(data.rows)))
+    if callbacks.run_users_code or runner_for is None:
+        runner_for = objective.runner
+    pace = pace or Pace(objective.step_seconds(feed.size))
+    sums: list[Array] = []
+    rows, layout = 0, None
+    with ExitStack() as ending:
+        parts = ending.enter_context(closing(feed.parts())) if isinstance(feed, Stream) else [feed]
+        for data, size, may_compile in parts:
+            if data.layout != layout:
+                runner, layout = runner_for(evaluation_step, data.layout), data.layout
+            sums = sum_over(runner, data.arrays, data.rows, size, pace, pays and may_compile, sums)
+            rows += len(data.rows)
+    logs = _last(objective.logs(data.layout, sums, rows))
     callbacks.call("on_test_end", logs)
     return logs, runner.engine
+
+
+def _with_rule(validation: Part | Stream, multi_label: tuple[bool, ...]) -> Part | Stream:
+    """Make "accuracy" mean what it means in training."""
+    if isinstance(validation, Stream):
+        validation.multi_label = multi_label
+    elif validation.data.layout.multi_label != multi_label:
+        return validation._replace(data=relabel(validation.data, multi_label))
+    return validation
 
 
 def _last(block: Block) -> Logs:

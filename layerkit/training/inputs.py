@@ -13,10 +13,10 @@ from layerkit.layers.symbolic import Shape
 from layerkit.losses import fit_shape
 from layerkit.models.topology import in_order
 from layerkit.parameter import Array
-from layerkit.training.step import LAYER_LOCK
+from layerkit.training.lookups import check_lookup, lookups_in
 
 if TYPE_CHECKING:
-    from layerkit.models.graph import Graph, Operation
+    from layerkit.models.graph import Graph
     from layerkit.models.topology import Ports
 
 Columns = list[list[str] | None] | None
@@ -28,7 +28,7 @@ class InputReader:
     def __init__(self, ports: Ports, graph: Graph) -> None:
         self.names, self.graph, self.dtype = ports.names, graph, graph.dtype.name
         self.shapes = [tensor.shape for tensor in ports.tensors]
-        self.lookups = [op for op in graph.operations if op.layer.index_limit is not None]
+        self.lookups = lookups_in(graph)
         simple = len(self.shapes) == 1 and not self.lookups
         self._simple_row = self.shapes[0][1:] if simple else None
 
@@ -43,7 +43,13 @@ class InputReader:
         ):
             checks.check_finite(x, what, self.dtype)
             return [x]
-        labels = [what] if len(self.names) == 1 else [f"{what}['{name}']" for name in self.names]
+        arrays = self.arrange(x, columns, what)
+        self.check(arrays, what)
+        return arrays
+
+    def arrange(self, x: Any, columns: Columns, what: str = "x") -> list[Array]:
+        """Return an array of the right shape for each input, without looking at the values."""
+        labels = self._labels(what)
         arrays = []
         for item, shape, names, label in zip(
             self._items(x, what), self.shapes, self._expected(columns), labels, strict=True
@@ -54,20 +60,28 @@ class InputReader:
                 raise ValueError(
                     f"{label} has shape {array.shape}, but the model takes {shape}.{hint}"
                 )
-            checks.check_finite(array, label, self.dtype)
             arrays.append(array.reshape(fitted))
         if len({len(array) for array in arrays}) > 1:
             counts = {label: len(array) for label, array in zip(labels, arrays, strict=True)}
             raise ValueError(f"The inputs have different numbers of rows: {counts}.")
-        for lookup in self.lookups:
-            self._check_indices(lookup, arrays, labels)
         return arrays
+
+    def check(self, arrays: list[Array], what: str = "x") -> None:
+        """Check the values in arranged arrays."""
+        labels = self._labels(what)
+        for array, label in zip(arrays, labels, strict=True):
+            checks.check_finite(array, label, self.dtype)
+        for lookup in self.lookups:
+            check_lookup(self.graph, lookup, arrays, labels)
 
     def columns_of(self, x: Any, known: Columns) -> Columns:
         """Return the column names to expect from now on: those known already, or else x's."""
         given = map(checks.column_names, self._items(x, "x"))
         found = [old or new for old, new in zip(self._expected(known), given, strict=True)]
         return found if any(found) else None
+
+    def _labels(self, what: str) -> list[str]:
+        return [what] if len(self.names) == 1 else [f"{what}['{name}']" for name in self.names]
 
     def _items(self, x: Any, what: str) -> list[Any]:
         return in_order(unwrap(x, len(self.shapes[0])), self.names, what)
@@ -81,23 +95,6 @@ class InputReader:
             if (names := getattr(op.layer, "columns", None)) and isinstance(op.layer, Normalization)
         }
         return [adapted.get(index) for index in range(len(self.names))]
-
-    def _check_indices(self, lookup: Operation, arrays: list[Array], labels: list[str]) -> None:
-        (source,), limit = lookup.sources, lookup.layer.index_limit
-        assert limit is not None
-        noun = f"indices for '{lookup.layer.name}'"
-        if source < len(arrays):
-            checks.check_indices(arrays[source], labels[source], limit, noun)
-            return
-        earlier = self.graph.leading_to(source)
-        step = max(1, checks.CHUNK_ELEMENTS // self.graph.widest())
-        for first in range(0, len(arrays[0]), step):
-            chunk = [np.array(array[first : first + step]) for array in arrays]
-            with LAYER_LOCK:
-                indices = self.graph.forward(chunk, False, operations=earlier)[source]
-            checks.check_indices(
-                indices, f"The output of '{earlier[-1].layer.name}'", limit, noun, first
-            )
 
 
 def unwrap(data: Any, rank: int) -> Any:

@@ -1,7 +1,7 @@
 """Cutting work into calls that are short enough for Ctrl-C and progress bars."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from layerkit.parameter import Array
@@ -28,10 +28,16 @@ class Pace:
 
 
 def sum_over(
-    runner: Runner, arrays: list[Array], rows: Array, batch_size: int, pace: Pace, pays: bool
+    runner: Runner,
+    arrays: list[Array],
+    rows: Array,
+    batch_size: int,
+    pace: Pace,
+    pays: bool,
+    earlier: Sequence[Array] = (),
 ) -> list[Array]:
-    """Run a step that changes nothing over these rows, and return its sums."""
-    sums: list[Array] = []
+    """Run a step that changes nothing over these rows, and add its sums to earlier ones."""
+    sums = list(earlier)
     done = 0
     while done < len(rows):
         part = rows[done : done + pace.steps * batch_size]

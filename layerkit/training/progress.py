@@ -32,7 +32,7 @@ def _format(value: Any) -> str:
 class Progress:
     """Reports steps and blocks of epochs, at a cost that does not grow with their number."""
 
-    def __init__(self, verbosity: int, epochs: range, steps_per_epoch: int) -> None:
+    def __init__(self, verbosity: int, epochs: range, steps_per_epoch: int | None) -> None:
         self.verbosity, self.epochs = verbosity, epochs
         self.every = 1
         while len(epochs) > 100 * self.every:
@@ -42,7 +42,7 @@ class Progress:
         if verbosity == 1:
             from tqdm import tqdm
 
-            total = len(epochs) * steps_per_epoch
+            total = steps_per_epoch and len(epochs) * steps_per_epoch
             self.bar = tqdm(total=total, unit="step", file=sys.stdout, disable=None, leave=False)
 
     def advance(self, steps: int) -> None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from layerkit.parameter import Array
 from layerkit.training.head import Head
 from layerkit.training.inputs import unwrap
 from layerkit.training.objective import Layout, Objective
-
-if TYPE_CHECKING:
-    from layerkit.models.model import Model
 
 
 @dataclass(frozen=True)
@@ -33,6 +30,13 @@ def read(
     objective: Objective, inputs: list[Array], y: Any, sample_weight: Any, prefix: str = ""
 ) -> Data:
     """Check the targets and the weights against the inputs and the losses."""
+    return check(objective, arrange(objective, inputs, y, sample_weight, prefix), prefix)
+
+
+def arrange(
+    objective: Objective, inputs: list[Array], y: Any, sample_weight: Any, prefix: str = ""
+) -> list[Array]:
+    """Return the inputs, targets and weights in the shapes that a step takes."""
     heads, count = objective.heads, len(inputs[0])
     names = [head.name for head in heads]
 
@@ -40,7 +44,6 @@ def read(
         array = checks.as_numbers(data, what)
         if len(array) != count:
             raise ValueError(f"{prefix}x has {count} rows, but {what} has {len(array)}.")
-        checks.check_finite(array, what, objective.network.dtype)
         return array
 
     if y is None:
@@ -49,10 +52,8 @@ def read(
     for head, item in zip(
         heads, in_order(unwrap(y, 1 + (count == 1)), names, f"{prefix}y"), strict=True
     ):
-        what = f"{prefix}y" if len(heads) == 1 else f"{prefix}y['{head.name}']"
-        array = column(item, what)
-        targets.append(head.loss.align(array, head.shape, what))
-        head.loss.check_targets(array, head.shape, what)
+        what = _label(objective, head, prefix)
+        targets.append(head.loss.align(column(item, what), head.shape, what))
 
     weights = []
     if sample_weight is not None:
@@ -69,11 +70,28 @@ def read(
             array = column(item, what)
             if array.size != count:
                 raise ValueError(f"{what} must have shape ({count},), not {array.shape}.")
-            checks.check_range(array, what, 0, np.inf, "weights cannot be negative")
             weights.append(array.reshape(count))
+    return [*inputs, *targets, *weights]
 
+
+def check(objective: Objective, arrays: list[Array], prefix: str = "") -> Data:
+    """Check the values of the targets and weights among arranged arrays."""
+    heads, dtype, first = objective.heads, objective.network.dtype, objective.graph.input_count
+    targets, weights = arrays[first : first + len(heads)], arrays[first + len(heads) :]
+    for head, array in zip(heads, targets, strict=True):
+        what = _label(objective, head, prefix)
+        checks.check_finite(array, what, dtype)
+        head.loss.check_targets(array, head.shape, what)
+    for array in weights:
+        what = f"{prefix}sample_weight"
+        checks.check_finite(array, what, dtype)
+        checks.check_range(array, what, 0, np.inf, "weights cannot be negative")
     layout = Layout(bool(weights), tuple(map(_is_multi_label, heads, targets)))
-    return Data([*inputs, *targets, *weights], np.arange(count, dtype=np.int64), layout)
+    return Data(arrays, np.arange(len(arrays[0]), dtype=np.int64), layout)
+
+
+def _label(objective: Objective, head: Head, prefix: str) -> str:
+    return f"{prefix}y" if len(objective.heads) == 1 else f"{prefix}y['{head.name}']"
 
 
 def _is_multi_label(head: Head, y: Array) -> bool:
@@ -84,17 +102,21 @@ def _is_multi_label(head: Head, y: Array) -> bool:
 
 def _classes(head: Head, y: Array) -> tuple[Array, int] | None:
     """Return each row's class and the number of classes, if the targets are classes."""
+    count = max(head.shape[-1] or y.shape[-1], 2) if len(head.shape) > 1 else 2
+    small = np.min_scalar_type(count)  # y may be a file with more rows than memory has words
     if head.loss.takes_labels:
-        return (y.astype(np.int64), head.shape[-1]) if y.ndim == 1 else None
+        return (y.astype(small), count) if y.ndim == 1 else None
     if y.ndim > 2:
         return None
     y = y.reshape(len(y), -1)
-    for _, chunk in checks.chunks(y):
+    labels = np.empty(len(y), small)
+    for first, chunk in checks.chunks(y):
         zero_or_one = ((chunk == 0) | (chunk == 1)).all()
         one_hot = zero_or_one and (y.shape[1] == 1 or (chunk.sum(axis=1) == 1).all())
         if not one_hot and not isinstance(head.loss, losses.CategoricalCrossentropy):
             return None
-    return (y[:, 0].astype(np.int64), 2) if y.shape[1] == 1 else (y.argmax(axis=1), y.shape[1])
+        labels[first : first + len(chunk)] = chunk[:, 0] if y.shape[1] == 1 else chunk.argmax(1)
+    return labels, count
 
 
 def weigh_classes(
@@ -122,43 +144,25 @@ def weigh_classes(
 
 
 def hold_out(
-    model: Model,
-    objective: Objective,
-    data: Data,
-    share: float,
-    given: Sequence[Any] | None,
-    shuffle: bool,
+    objective: Objective, data: Data, share: float, seed: int | None
 ) -> tuple[Data, Data | None]:
-    """Return the training data, and the validation data if there is any."""
-    share = number("validation_split", share or 0, below=1)
-    if given is not None:
-        if share:
-            raise ValueError("Give `validation_data` or `validation_split`, not both.")
-        if not isinstance(given, list | tuple) or len(given) not in (2, 3):
-            raise ValueError("`validation_data` must be (x, y) or (x, y, sample_weight).")
-        x, y, weight = given[0], given[1], given[2] if len(given) == 3 else None
-        inputs = model.predictor().reader.read(x, model.input_columns, "validation x")
-        validation = read(objective, inputs, y, weight, "validation ")
-        # Accuracy must mean the same on both, whichever of them shows several labels in a row.
-        flags = tuple(map(max, data.layout.multi_label, validation.layout.multi_label))
-        return _relabel(data, flags), _relabel(validation, flags)
+    """Split off a share of the rows: a stratified sample or, without a seed, the last ones."""
     if not share:
         return data, None
     count = len(data.rows)
     kept = int(count * (1 - share) + 1e-9)
     if not 0 < kept < count:
         raise ValueError(f"validation_split={share} of {count} rows leaves one side with none.")
-    held = np.arange(count) >= kept
-    if shuffle:
-        first = objective.graph.input_count
-        found = filter(None, map(_classes, objective.heads, data.arrays[first:]))
-        held = _stratified(
-            next(found, (np.zeros(count, np.int64), 1))[0], count - kept, model.split_seed
-        )
+    if seed is None:
+        return replace(data, rows=data.rows[:kept]), replace(data, rows=data.rows[kept:])
+    first = objective.graph.input_count
+    found = filter(None, map(_classes, objective.heads, data.arrays[first:]))
+    held = _stratified(next(found, (np.zeros(count, np.uint8), 1))[0], count - kept, seed)
     return replace(data, rows=data.rows[~held]), replace(data, rows=data.rows[held])
 
 
-def _relabel(data: Data, multi_label: tuple[bool, ...]) -> Data:
+def relabel(data: Data, multi_label: tuple[bool, ...]) -> Data:
+    """Return the data with another rule for "accuracy"."""
     return replace(data, layout=replace(data.layout, multi_label=multi_label))
 
 
@@ -166,7 +170,7 @@ def _stratified(labels: Array, size: int, seed: int) -> Array:
     """Mark `size` random rows, evenly spaced along the rows sorted by class."""
     count = len(labels)
     shuffled = np.random.default_rng(seed).permutation(count)
-    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    by_class = np.argsort(labels[shuffled], kind="stable")
     held = np.zeros(count, bool)
-    held[by_class[((np.arange(size) + 0.5) * (count / size)).astype(np.int64)]] = True
+    held[shuffled[by_class[((np.arange(size) + 0.5) * (count / size)).astype(np.int64)]]] = True
     return held
