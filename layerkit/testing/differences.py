@@ -73,7 +73,7 @@ class Line:
         return Estimate(float(dy @ slopes), SAFETY * norm(dy * np.where(dy == 0, 0, errors)))
 
     def best_estimate(self, dy: Array) -> Estimate:
-        """Return the first estimate that is precise or exactly zero, or else the least imprecise."""
+        """Return the first estimate that is precise or exactly zero, or else the best."""
         for step in STEPS:
             found = self.estimate(dy, step)
             if not found.value or found.error <= NEGLIGIBLE * abs(found.value):
