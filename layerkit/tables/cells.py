@@ -17,8 +17,9 @@ PLAIN_CHARACTERS |= dict(zip(map(ord, "−’\xa0\u202f\u2009"), map(ord, "-'   
 
 CURRENCY = "(?:US|R|A|C|HK)?[$€£¥￥₹₽₩]"
 UNIT = (
-    rf"\s?(?:%|{CURRENCY}|°[CF]?|℃|[kmµ]g|[kcmµ]m|ml|lbs?|kWh?|元|万元|亿元|万|岁|人|㎡)"
-    r"|\s[A-Za-zµ][A-Za-z/²³]{0,7}"
+    rf"\s?(?:%|{CURRENCY}|EUR|USD|GBP|CHF|CNY|°[CF]?|℃|[kmµ]g|[kcmµ]m|m[lL²³]|lbs?|kWh?|km/h|mph"
+    r"|m/s|h?Pa|ppm|[kM]?Hz|[kMG]B|hp|cc|ft|oz|min|ms|pcs|[万亿]?元|万|岁|人|㎡|平米|公斤)"
+    r"|\s(?:[gmshtlLVW]|in|sq ?ft|years|days|hours)"
 )
 _NUMBER = rf"[-+(]?(?:{CURRENCY}\s?)?-?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?(?:{UNIT})?[-)]?"
 

@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from layerkit.tables.cells import kind_of
-from layerkit.tables.files import Grid, usual_width
+from layerkit.tables.grid import Grid, usual_width
 from layerkit.tables.numbers import Numbers
 from layerkit.tables.options import TableError, quoted
 from layerkit.tables.schema import Schema, folded
 
 _EDGE = 300  # Titles and notes are looked for in this many rows at each end.
+_YEAR = re.compile(r"(19|20)\d\d")
 _COMMENT = re.compile(r"#(?: |#|$)|//|%|```|sep=")
 _NOTE = re.compile(
     r"(?i)\*|©|\(?\d+ (?:rows?|records?)\b|(?:notes?|(?:data )?sources?|quelle)\s*\d*\s*[:.]"
@@ -136,10 +137,10 @@ class Locator:
     def _is_header(self, row: Row) -> bool:
         fits, misfits = self._compare(row)
         if not fits and not misfits:
-            if any(kind not in ("text", "missing") for kind in row.kinds):
+            if any(kind != "text" for kind, cell in zip(row.kinds, row.cells, strict=True) if cell):
                 return False
-            if self.like and all(column.kind == "text" for column in self.like.columns.values()):
-                return False  # Its names would have been found.
+            if self.like or self.kinds:
+                return False  # Known names would have been found, and values have names too.
             # Only text to go by: a category comes up again in its column, and a name does not.
             recurring = sum(
                 any(other.cells[index] == cell for other in self.sample)
@@ -154,22 +155,21 @@ class Locator:
         raise self._header_or_data(row)
 
     def _numbers_are_names(self, row: Row, fits: list[int], beside_words: bool) -> bool:
-        """Whether a row's numbers label their columns: years, 0 1 2 3, or wavelengths."""
-        labels = pd.to_numeric([row.cells[index] for index in fits], errors="coerce")
-        steps = np.diff(labels)
+        """Whether a row's numbers label their columns: years, wavelengths, or 0 1 2 3."""
+        labels = [row.cells[index] for index in fits]
+        steps = np.diff(pd.to_numeric(labels, errors="coerce"))
+        in_order = bool((steps > 0).all() or (steps < 0).all())
         below = [other.cells[index] for other in self.sample for index in fits]
-        are_years = [bool(re.fullmatch(r"(19|20)\d\d", cell)) for cell in below]
-        if all(1900 <= label < 2100 and label % 1 == 0 for label in labels) and not any(
-            are_years[: 2 * len(fits)]
-        ):
-            if len(fits) == 1 and not beside_words and not any(are_years):
-                raise self._header_or_data(row)
-            if len(fits) > 1 or beside_words:
-                return bool(((steps > 0) & (steps <= 20)).all() or ((steps < 0).all()))
+        years_below = sum(bool(_YEAR.fullmatch(cell)) for cell in below)
+        if all(map(_YEAR.fullmatch, labels)) and in_order and years_below < len(below) / 2:
+            looks_deliberate = len(fits) > 1 and (len(fits) > 3 or len(set(steps)) == 1)
+            if beside_words or (looks_deliberate and abs(steps).min() <= 10):
+                return True
+            raise self._header_or_data(row)
         if len(fits) >= 3 and beside_words:
-            return bool((steps > 0).all() or (steps < 0).all())
+            return in_order
         if len(fits) >= 2 and row.filled == [str(i) for i in range(len(row.filled))]:
-            if len(row.filled) < 4 and all(cell.isdigit() for cell in below):
+            if all(cell.isdigit() and int(cell) < 2 * len(row.filled) for cell in below):
                 raise self._header_or_data(row)
             return True
         return False
@@ -182,50 +182,54 @@ class Locator:
 
     def _start_without_header(self) -> int:
         start = 0
-        while start < self.top and self._is_note(self.head[start], set_apart=True):
+        while start < self.top:
+            row = self.head[start]
+            apart = (row.width == 1 < self.width - 1) or self.head[start + 1].line > row.line + 1
+            if not (apart or _COMMENT.match(row.filled[0])) or not self._is_note(row, apart):
+                break
             start += 1
         self._leave_out(self.head[:start], "above the data")
         return start
 
     def _find_end(self, start: int) -> int:
-        count = len(self.grid.cells)
-        first = max(start, count - self.edge)
-        tail = self._rows(first, count)
+        first = max(start, len(self.grid.cells) - self.edge)
+        tail = self._rows(first, len(self.grid.cells))
         end = len(tail)
         while end > 1 and self._is_note(tail[end - 1], set_apart=True):
             end -= 1
-        # Notes begin after a gap, or with a row that is a note beyond doubt.
-        while end < len(tail) and not self._is_note(
-            tail[end],
-            set_apart=tail[end].line > tail[end - 1].line + 1 and self._is_alone(tail[end]),
-        ):
+        # Of those that could be notes, the first is one beyond doubt or comes after a gap.
+        is_dense = all(len(row.filled) > 1 for row in tail[:end])
+        while end < len(tail):
+            row = tail[end]
+            after_gap = row.line > tail[end - 1].line + 1
+            if self._is_note(row, after_gap and (is_dense or row.width != self.width)):
+                break
             end += 1
         self._leave_out(tail[end:], "below the data")
         return first + end
 
-    def _is_alone(self, row: Row) -> bool:
-        """Whether no row above is as sparse, so that this one is no data row with gaps."""
-        above = [other for other in self.sample if other.line < row.line]
-        return row.width != self.width or all(len(other.filled) > 1 for other in above)
-
     def _is_note(self, row: Row, set_apart: bool) -> bool:
+        """Whether a row is no data. One that may be data counts only if it stands apart."""
         text = row.filled[0]
         if text.startswith("```"):
             return True
-        if self.fullest == 1 or kind_of(text) == "missing":
+        if self.fullest == 1 or kind_of(text) != "text":
             return False
-        marked = bool(_COMMENT.match(text) or _NOTE.match(text))
-        if marked and (row.width != self.width or len(row.filled) < min(3, self.fullest)):
+        index, (fits, _) = row.cells.index(text), self._compare(row)
+        is_ragged = row.width != self.width
+        if not is_ragged and (fits or len(row.filled) > min(2, self.fullest - 1)):
+            return False
+        if _COMMENT.match(text) or _NOTE.match(text):
             return True
-        if kind_of(text) != "text":
+        others = [other.cells[index] for other in self.sample if len(other.filled) > 2]
+        others = others or [other.cells[index] for other in self.sample if other is not row]
+        if fits or text in others:
             return False
-        if len(row.filled) > 1:  # Such as `Exported,2024-01-31`.
-            is_detail = len(row.filled) == 2 < self.fullest and set_apart
-            return is_detail and (row.width != self.width or 0 in self._compare(row)[1])
-        index = row.cells.index(text)
-        others = [other.cells[index] for other in self.sample if len(other.filled) > 1]
-        is_prose = len(text) > 20 and len(text) > 2 * max(map(len, others), default=len(text))
-        return text not in others and (set_apart or is_prose or index in self.kinds)
+        is_prose = len(text) > max(20, 2 * max(map(len, others), default=len(text)))
+        if is_prose or (index in self.kinds and len(row.filled) == 1):
+            return True
+        # Such as `Exported,2024-01-31`.
+        return set_apart and (len(row.filled) == 1 or (is_ragged and len(row.filled) == 2))
 
     def _leave_out(self, rows: list[Row], where: str) -> None:
         for row in rows[:5]:
@@ -253,9 +257,12 @@ class Locator:
         wrong = (widths < least) | (widths > self.width)
         if wrong.any():
             line, width = body.index[wrong.argmax()], widths[wrong.argmax()]
+            fix = "Correct it"
+            if not header and wrong.argmax() == 0:
+                fix = "If it is the header, name every column or check --separator. Else correct it"
             raise TableError(
                 f"Line {line} has {width} field{'s' * int(width != 1)}, but the table has "
-                f"{self.width} ({self.grid.source}). Correct it, or leave it out with "
+                f"{self.width} ({self.grid.source}). {fix}, or leave it out with "
                 f"--skip-lines {line}."
             )
 

@@ -6,12 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from layerkit.tables import files
+from layerkit.tables import grid as limits
+from layerkit.tables.binary_files import read_parquet, read_workbook
 from layerkit.tables.cells import TEXT
 from layerkit.tables.columns import ColumnReader
 from layerkit.tables.locating import Locator
 from layerkit.tables.options import Options, TableError, quoted
 from layerkit.tables.schema import Column, Schema, find_column
+from layerkit.tables.text_files import read_text
 
 _KINDS = {"i": "number", "u": "number", "f": "number", "b": "boolean", "M": "date"}
 
@@ -51,9 +53,9 @@ def load_table(
     """
     with open(path, "rb") as file:
         try:
-            files.check_size(os.fstat(file.fileno()).st_size, files.MAX_BYTES, "bytes")
-            data = file.read(files.MAX_BYTES + 1)  # A pipe does not tell its size.
-            files.check_size(len(data), files.MAX_BYTES, "bytes")
+            limits.check_size(os.fstat(file.fileno()).st_size, limits.MAX_BYTES, "bytes")
+            data = file.read(limits.MAX_BYTES + 1)  # A pipe does not tell its size.
+            limits.check_size(len(data), limits.MAX_BYTES, "bytes")
             return _parse(data, options or Options(), like)
         except TableError as error:
             raise TableError(f"{os.fspath(path)}: {error}") from None
@@ -61,11 +63,11 @@ def load_table(
 
 def _parse(data: bytes, options: Options, like: Schema | None) -> Table:
     if data.startswith(b"PAR1") and b"\0" in data:
-        return _from_parquet(files.read_parquet(data), options, like)
+        return _from_parquet(read_parquet(data), options, like)
     if data.startswith(b"PK\3\4"):
-        grid = files.read_workbook(data, options)
+        grid = read_workbook(data, options)
     else:
-        grid = files.read_text(data, options, like.separator if like else None)
+        grid = read_text(data, options, like.separator if like else None)
     locator = Locator(grid, options.header, like)
     header, cells = locator.locate()
     notes = grid.notes + locator.notes
@@ -92,8 +94,10 @@ def _from_parquet(frame: pd.DataFrame, options: Options, like: Schema | None) ->
     for name in like.columns if like else list(frame):
         kind = _KINDS.get(frame[name].dtype.kind)
         if kind and name not in reader.as_text and (not like or like.columns[name].kind == kind):
-            if isinstance(frame[name].dtype, pd.DatetimeTZDtype):
-                frame[name] = frame[name].dt.tz_convert(None)
+            if kind == "date":
+                frame[name] = (
+                    pd.to_datetime(frame[name], utc=True).dt.tz_convert(None).dt.as_unit("us")
+                )
             frame[name], columns[name] = reader.without_markers(name, frame[name]), Column(kind)
         else:
             are_decimals = pd.api.types.infer_dtype(frame[name]) == "decimal"

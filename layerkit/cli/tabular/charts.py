@@ -43,9 +43,8 @@ def _svg(x: _Axis, y: _Axis, x_name: str, y_name: str, marks: list[str]) -> str:
         parts.append(f'<path class="grid" d="M{_LEFT} {y(tick)}H{_RIGHT}"/>')
         parts.append(f'<text class="y" x="{_LEFT - 6}" y="{y(tick)}">{y.label(tick)}</text>')
     parts.append(f'<text x="{(_LEFT + _RIGHT) / 2}" y="{_HEIGHT - 8}">{escape(x_name)}</text>')
-    parts.append(
-        f'<text transform="translate(14 {(_TOP + _BOTTOM) / 2}) rotate(-90)">{escape(y_name)}</text>'
-    )
+    upright = f"translate(14 {(_TOP + _BOTTOM) / 2}) rotate(-90)"
+    parts.append(f'<text transform="{upright}">{escape(y_name)}</text>')
     return (
         f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" '
         f'aria-label="{escape(y_name)} against {escape(x_name)}">{"".join(parts + marks)}</svg>'

@@ -58,7 +58,7 @@ def page(
 <section>
 <h2>Loss curves</h2>
 <p>Each network's <b class="loss">training</b> and <b class="val_loss">validation</b> loss, within
-the training rows. A dot marks its best epoch.</p>
+the training rows. A dot marks its best epoch.{_trend(estimator)}</p>
 {charts.loss_curves(estimator.histories_)}
 </section>
 </div>
@@ -101,6 +101,12 @@ def _predictions(summary: Summary, truth: Truth, forecast: Array) -> str:
         f"<h2>Predicted against actual</h2><p>A dot for each scored row, up to "
         f"{charts.MOST_POINTS:,} chosen at random. Exact predictions lie on the dashed line.</p>"
     ) + charts.predicted_against_actual(truth.values, forecast, summary.target)
+
+
+def _trend(estimator: Any) -> str:
+    if not hasattr(estimator, "slopes_") or not estimator.slopes_.any():
+        return ""
+    return " A straight line nearly explains this target: the networks learn only what it leaves."
 
 
 def _importance(estimator: Any, rows: pd.DataFrame, truth: Truth) -> str:

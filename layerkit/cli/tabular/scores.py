@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 
 from layerkit.parameter import Array
 
@@ -76,9 +76,14 @@ def linear_forecast(
     encoder: Any, training: pd.DataFrame, truth: Truth, held: pd.DataFrame
 ) -> Array:
     """Ridge or logistic regression on the same preprocessing as the networks have."""
-    model = LogisticRegression(max_iter=300) if truth.classes else Ridge(copy_X=False)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model.fit(encoder.transform(training).astype(float), truth.values)
+    x, y = encoder.transform(training).astype(float), truth.values
+    if truth.classes:
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            model = LogisticRegression(max_iter=300).fit(x, y)
+    else:
+        step = 1 + len(x) // 5000  # A sample is enough to choose the penalty.
+        penalty = RidgeCV(np.logspace(-4, 4, 9)).fit(x[::step], y[::step]).alpha_
+        model = Ridge(penalty, copy_X=False).fit(x, y)
     return forecast(model, encoder.transform(held).astype(float))
 
 
@@ -94,7 +99,7 @@ def importance(estimator: Any, rows: pd.DataFrame, truth: Truth) -> dict[str, fl
     donors = generator.permutation(chosen)
     sample, truth = rows[names].iloc[chosen], Truth(truth.values[chosen], truth.classes)
     before = truth.error(forecast(estimator, sample))
-    growth = {}
+    growth: dict[str, float] = {}
     step = max(1, _CELLS_AT_ONCE // sample.size)
     for group in (names[start : start + step] for start in range(0, len(names), step)):
         # A copy of the sample for each column of the group, with that column shuffled.

@@ -79,6 +79,8 @@ def _read(arguments: Namespace) -> tuple[pd.DataFrame, Schema, Summary]:
     )
     frame, schema, summary = table.frame, table.schema, Summary.of(arguments.data, table)
     summary.target = schema.target = target = find_column(arguments.target, frame)
+    if any(find_column(name, frame) == target for name in arguments.ignore + arguments.keep):
+        raise ValueError(f"{quoted(target)} is the target, so it cannot be ignored or kept.")
     frame = rows.with_value(frame, target, summary.notes)
     if arguments.time:
         frame = rows.with_value(frame, find_column(arguments.time, frame), summary.notes)
@@ -121,8 +123,6 @@ def _features(
         kind = schema.columns[name].kind
         chosen[name] = kind if kind in ("number", "date") else "category"
     chosen |= {find_column(wanted, frame): "left out" for wanted in arguments.ignore}
-    if schema.target in chosen:
-        raise ValueError(f"{quoted(schema.target)} is the target, so it cannot be ignored or kept.")
     features = frame.drop(columns=schema.target)
     # As categories, codes like 01 and 02 cannot be taken for numbers again.
     texts = [name for name in features if schema.columns[name].kind == "text"]

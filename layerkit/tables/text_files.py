@@ -1,0 +1,90 @@
+"""Read separated text into a grid."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+
+import charset_normalizer
+
+from layerkit.tables.cells import kind_of
+from layerkit.tables.grid import Grid, Record, stack, usual_width
+from layerkit.tables.options import Options, TableError, quoted
+
+# Given every encoding that exists, the detector takes a short GBK header for Korean.
+ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "gb18030", "cp1252"]
+SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar", " ": "space"}
+
+_FOREIGN = re.compile(r"\w{0,20}[^\x00-\x7f]\S{0,20}")
+
+
+def read_text(data: bytes, options: Options, expected_separator: str | None) -> Grid:
+    encoding = options.encoding
+    if encoding is None:
+        match = charset_normalizer.from_bytes(data, cp_isolation=ENCODINGS).best()
+        if match is None:
+            raise TableError(
+                "It is not xlsx, Parquet or text in a common encoding. "
+                "Save it as CSV or xlsx, or name its encoding with --encoding."
+            )
+        encoding = match.encoding
+    try:
+        head = list(islice(_lines(data, encoding, options), 1000))
+        separator = options.separator or _find_separator(head, expected_separator)
+        cells, widths = stack(_records(_lines(data, encoding, options), separator))
+    except (UnicodeError, LookupError) as error:
+        raise TableError(f"It cannot be read as {encoding} ({error}). Check --encoding.") from None
+    source = f"{SEPARATORS.get(separator, repr(separator))}-separated text, encoding {encoding}"
+    grid = Grid(cells, widths, source, encoding, separator)
+    if options.encoding is None and encoding in ("gb18030", "cp1252"):
+        lines = enumerate(_lines(data, encoding, options), start=1)
+        for line, words in islice(((n, w) for n, text in lines for w in _FOREIGN.findall(text)), 1):
+            grid.notes.append(
+                f"The encoding is a guess: line {line} reads {quoted(words)}. If that is garbled, "
+                "pass --encoding with utf-8, gbk, cp1252, cp1251, big5, shift_jis or another."
+            )
+    return grid
+
+
+def _lines(data: bytes, encoding: str, options: Options) -> Iterator[str]:
+    skipped = set(options.skip_lines)
+    for number, line in enumerate(io.TextIOWrapper(io.BytesIO(data), encoding), start=1):
+        yield "\n" if number in skipped else unicodedata.normalize("NFC", line.lstrip("\ufeff"))
+
+
+def _records(lines: Iterable[str], separator: str) -> Iterator[Record]:
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    line = 1
+    try:
+        for fields in reader:
+            yield line, fields
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise TableError(
+            f"Line {line} has a quotation mark that does not enclose a whole field, or an overlong "
+            f"field ({error}). Correct it, or leave it out with --skip-lines {line}."
+        ) from None
+
+
+def _find_separator(head: list[str], expected: str | None) -> str:
+    """Choose the separator that gives rows of one width, with numbers and dates in their cells."""
+
+    def score(separator: str) -> float:
+        rows: list[list[str]] = []
+        with suppress(TableError):  # Judge by the rows so far. Reading reports the fault.
+            rows.extend(fields for _, fields in _records(head, separator) if fields)
+        width = usual_width(map(len, rows)) if rows else 1
+        if width == 1:
+            return 0.5 + 0.01 * (separator == ",")  # One column, unless another does better.
+        regular = [row for row in rows if len(row) == width]
+        sample = [cell.strip() for row in regular[-20:] for cell in row[:100]]
+        values = sum(kind_of(cell) not in ("text", "missing") for cell in sample) / len(sample)
+        handicap = 0.3 * (separator == " ")  # Any text has spaces.
+        return len(regular) / len(rows) + values - handicap + 0.1 * (separator == expected)
+
+    return max(SEPARATORS, key=score)

@@ -1,0 +1,147 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from layerkit.tables import TableError
+
+
+@pytest.fixture
+def column(read):
+    def column(cells, name="x", **options):
+        return read(
+            f"{name};n\n" + "".join(f"{cell};1\n" for cell in cells), encoding="utf-8", **options
+        )[name]
+
+    return column
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1234.5", "-2", ".25"],
+        ["1234,5", "-2", "0,25"],
+        ["1,234.5", "-2.", "2.5E-1"],
+        ["1.234,5", "-2", "0,25"],
+        ["1\xa0234,5", "−2", "0,25"],
+        ["1'234.50", "(2.00)", "0.25"],
+        ["１２３４.５", "2-", "+0.25"],
+        ["$1,234.50", "-$2", "$0.25"],
+        ["1.234,50 €", "-2,00 €", "0,25 €"],
+        ["1234.5 kg", "-2kg", "0.25"],
+        ["123450%", "-200 %", "25%"],
+    ],
+)
+def test_spellings_of_numbers(cells, column):
+    assert column(cells).tolist() == [1234.5, -2, 0.25]
+
+
+@pytest.mark.parametrize("gap", ["", "?", "NA", "n/a", "NULL", "nan", "#DIV/0!", "-", ".."])
+def test_spellings_of_a_gap(gap, column):
+    np.testing.assert_array_equal(column(["1", gap, "3"]), [1, np.nan, 3])
+
+
+def test_three_digits_after_a_mark_need_evidence(read, column):
+    with pytest.raises(TableError, match=r"Line 3: '1.234'.*--decimal"):
+        column(["5", "1.234"])
+    with pytest.raises(TableError, match=r"Line 2: '1,234'.*--decimal"):
+        read('a,b\n"1,234",1\n')
+    assert column(["1.234"], decimal=",")[0] == 1234
+    assert column(["1,234", "1,234,567"])[0] == 1234
+    assert column(["12,000", "450"])[0] == 12000
+    assert read("a;b\n1.234;0,5\n")["a"][0] == 1234
+    assert read("a;b\n1.234;0.5\n")["a"][0] == 1.234
+    assert read("a,b\n1.234,5\n")["a"][0] == 1.234
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["00501", "10115", "90210"],
+        ["12345678901234567", "12345678901234568"],
+        ["113803", "PC 17599", "373450", "A/5 21171", "330877", "C.A. 24579", "17463"],
+        ["0", "1", "3+", "2", "3+", "1"],
+        ["NA", "US", "DE"],
+        ["None", "Brick", "-", "Nan"],
+        ["1.2.3", "1.10.2", "2.0.1"],
+        ["192.168.1.1", "10.0.0.1"],
+        ["18:00:00", "19:00:00"],
+        ["12 Main", "14 High", "9 Park"],
+        ["1 year", "2 years", "1 year", "5 years", "2 years"],
+    ],
+)
+def test_codes_stay_text(cells, column):
+    assert column(cells).tolist() == cells
+
+
+@pytest.mark.parametrize("stray", ["about 5", "inf", "1e999", "2,5", "<0.5", "5%"])
+def test_a_stray_cell_is_an_error_with_two_ways_out(stray, column):
+    cells = ["1.5", "2.5", stray, "3.5"]
+    with pytest.raises(TableError, match=f"Line 4: '{stray}' is not a number.*--missing.*--text"):
+        column(cells)
+    assert column(cells, missing=[stray]).count() == 3
+    assert column(cells, text=["X"]).tolist() == cells
+
+
+def test_two_units_are_not_mixed(column):
+    with pytest.raises(TableError, match=r"Line 4: '7.5 lb'"):
+        column(["1.5 kg", "2 kg", "7.5 lb"])
+
+
+def test_a_number_that_stands_for_missing_is_pointed_out_and_never_guessed(read):
+    text = "a;b\n" + "".join(f"{cell};1\n" for cell in [*range(20), "-200", "-200,0", "-200"])
+    assert read(text)["a"].min() == -200
+    assert "--missing=-200" in read(text).attrs["notes"][0]
+    assert read(text, missing=[-200])["a"].count() == 20
+
+
+def test_booleans_in_any_case(column):
+    assert column(["TRUE", "false", "True"]).tolist() == [True, False, True]
+    assert column(["TRUE", "", "false"]).dtype == "boolean"
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["2024-01-31", "2024-02-01"],
+        ["2024/1/31", "2024.2.1"],
+        ["31/01/2024", "01/02/2024"],
+        ["1/31/2024", "2/1/2024"],
+        ["31.01.24", "01.02.24"],
+        ["1/31/24", "2/1/24"],
+        ["31 Jan 2024", "01-FEB-24"],
+        ["January 31, 2024", "Feb 1, 2024"],
+        ["2024年1月31日", "2024年2月"],
+        ["2024-01-31T01:00:00+01:00", "2024-02-01 12:00 AM"],
+    ],
+)
+def test_spellings_of_dates(cells, column):
+    assert column(cells).tolist() == [pd.Timestamp("2024-01-31"), pd.Timestamp("2024-02-01")]
+
+
+def test_a_date_keeps_its_time(column):
+    times = column(["2024-01-31 6:30 pm", "", "2024-01-31T18:30:00.25"])
+    assert times.tolist() == list(
+        pd.DatetimeIndex(["2024-01-31 18:30", None, "2024-01-31 18:30:00.25"])
+    )
+
+
+@pytest.mark.parametrize("cell", ["45322", "20240131"])
+def test_numbers_are_dates_only_under_such_a_name(cell, column):
+    assert column([cell], name="Order date")[0] == pd.Timestamp("2024-01-31")
+    assert column([cell], name="updates")[0] == int(cell)
+
+
+def test_the_order_of_day_and_month_needs_evidence(read, column):
+    cells = ["01/01/2024", "01/02/2024"]
+    with pytest.raises(TableError, match=r"Line 3: .*2024-02-01 or 2024-01-02.*--date-order dmy"):
+        column(cells)
+    with pytest.raises(TableError, match="--date-order ymd"):
+        column(["24/01/15", "24/03/28"])
+    assert column(cells, date_order="mdy")[1] == pd.Timestamp("2024-01-02")
+    assert read("a,b\n01/02/2024,31/01/2024\n")["a"][0] == pd.Timestamp("2024-02-01")
+
+
+@pytest.mark.parametrize("stray", ["30/02/2024", "01/31/2024", "soon", "13/01/2024 25:00"])
+def test_a_stray_date_is_an_error(stray, column):
+    with pytest.raises(TableError, match=f"Line 4: '{stray}' is not a date"):
+        column(["31/01/2024", "15/02/2024", stray])

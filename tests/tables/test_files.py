@@ -1,0 +1,122 @@
+import datetime
+import decimal
+
+import openpyxl
+import pandas as pd
+import pytest
+
+from layerkit.tables import TableError, grid, read_table
+
+REAL = {
+    "国家统计局月度数据统计.csv": (92, 21, 1, 30),
+    "nbs_money_月度数据.csv": (258, 7, 1, None),
+    "winequality-red.csv": (1599, 12, 0, 0),
+    "auto-mpg.data": (398, 9, 1, 6),
+    "california_housing.csv": (20640, 10, 1, 207),
+    "titanic.csv": (891, 12, 5, 866),
+    "iris.data": (150, 5, 1, 0),
+    "AirQualityUCI.csv": (9357, 15, 2, 0),
+    "API_SP.POP.TOTL_DS2_en_csv_v2.csv": (264, 62, 4, None),
+}
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_real_files_read_with_no_options(name, data_folder):
+    rows, columns, not_numbers, gaps = REAL[name]
+    frame = read_table(data_folder / "tables" / name)
+    assert frame.shape == (rows, columns)
+    assert frame.select_dtypes(exclude="number").shape[1] == not_numbers
+    assert gaps in (None, frame.isna().sum().sum())
+
+
+@pytest.mark.parametrize("name", ["california_housing.csv", "titanic.csv"])
+def test_a_clean_file_reads_as_in_pandas(name, data_folder):
+    path = data_folder / "tables" / name
+    expected = pd.read_csv(path).map(lambda cell: cell.strip() if isinstance(cell, str) else cell)
+    pd.testing.assert_frame_equal(read_table(path), expected, check_dtype=False, rtol=1e-14)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gbk"])
+def test_encodings(encoding, read):
+    frame = read("时间,客运量\n2013年1月,5\n".encode(encoding))
+    assert frame.to_dict("list") == {"时间": [pd.Timestamp("2013-01-01")], "客运量": [5]}
+
+
+def test_the_encoding_is_named_and_can_be_overridden(read):
+    assert read("Größe,qualité\n1,2\n".encode("cp1252")).attrs["encoding"] == "cp1252"
+    russian = "цена,вес\n1,2\n".encode("cp1251")
+    assert "a guess: line 1 reads '时间'" in read("时间 \n1\n".encode("gbk")).attrs["notes"][0]
+    assert list(read(russian, encoding="cp1251")) == ["цена", "вес"]
+    for wrong in ("utf-8", "no such"):
+        with pytest.raises(TableError, match="--encoding"):
+            read(russian, encoding=wrong)
+
+
+@pytest.fixture
+def workbook(tmp_path):
+    book = openpyxl.Workbook()
+    sheet = book.create_sheet("Sales")
+    for row in [
+        ["Sales in January"],
+        [],
+        [None, "day", "zip", "share", "paid"],
+        [None, datetime.date(2024, 1, 2), 501, 1.234, True],
+        [None, datetime.datetime(2024, 1, 3, 12), 10115, 2, False],
+        [None, datetime.date(2024, 1, 4), 90210],
+        ["Source: us"],
+    ]:
+        sheet.append(row)
+    sheet["C4"].number_format = "00000"
+    book.create_sheet("Other").append([1, 2])
+    book.save(tmp_path / "book.xlsx")
+    return tmp_path / "book.xlsx"
+
+
+def test_a_workbook_reads_like_its_csv(workbook, read):
+    text = "day,zip,share,paid\n2024-01-02,00501,1.234,TRUE\n2024-01-03 12:00,10115,2,FALSE\n"
+    frame = read_table(workbook)
+    pd.testing.assert_frame_equal(frame, read(text + "2024-01-04,90210,,\n"))
+    assert "--sheet" in frame.attrs["notes"][0]
+    assert read_table(workbook, sheet="Other").shape == (1, 2)
+    with pytest.raises(TableError, match="'Sheet', 'Sales', 'Other'"):
+        read_table(workbook, sheet="Costs")
+
+
+def test_a_formula_that_was_never_computed_is_no_empty_cell(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["a", "b"], [1, 2], [3, "=A3*2"]]:
+        book.active.append(row)
+    book.save(tmp_path / "book.xlsx")
+    with pytest.raises(TableError, match="B3 has a formula"):
+        read_table(tmp_path / "book.xlsx")
+
+
+def test_parquet_keeps_its_types(tmp_path):
+    frame = pd.DataFrame({"code": ["1", "2"], "x": [1.0, 2.0], "n": [2**60, 1]})
+    extra = {"day": datetime.date(2024, 1, 2), "cost": decimal.Decimal("1.500")}
+    frame.assign(**extra).set_index("code").to_parquet(tmp_path / "t.parquet")
+    expected = frame.assign(day=pd.Timestamp("2024-01-02").as_unit("us"), cost=1.5)
+    pd.testing.assert_frame_equal(read_table(tmp_path / "t.parquet"), expected)
+
+
+@pytest.mark.parametrize(
+    "content", [b"PK\3\4 cut short", b"PAR1\0 cut short", bytes(range(256)), b"\xd0\xcf\x11\xe0\0"]
+)
+def test_other_files_are_refused(content, read):
+    with pytest.raises(TableError, match=r"xlsx|Parquet"):
+        read(content)
+
+
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_CELLS", "MAX_COLUMNS"])
+def test_limits(limit, workbook, save, tmp_path, monkeypatch):
+    pd.DataFrame([[1, 2, 3]], columns=list("abc")).to_parquet(tmp_path / "t.parquet")
+    monkeypatch.setattr(grid, limit, 2)
+    for path in (workbook, save("a,b,c\n1,2,3\n"), tmp_path / "t.parquet"):
+        with pytest.raises(TableError, match="more than 2 "):
+            read_table(path)
+
+
+def test_a_workbook_is_measured_unpacked(workbook, monkeypatch):
+    monkeypatch.setattr(grid, "MAX_BYTES", workbook.stat().st_size)
+    with pytest.raises(TableError, match="when unpacked"):
+        read_table(workbook)
