@@ -90,7 +90,7 @@ def check_layer(
 def _cases(layer: Layer, shapes: strategies.Shapes | None) -> st.SearchStrategy[Any]:
     if isinstance(layer, Loss):
         return strategies.loss_batches(
-            layer, strategies.shapes(2, min_side=2) if shapes is None else shapes
+            layer, strategies.shapes(2, min_side=2) if shapes is None else shapes, ties=True
         )
     if shapes is None:
         ranks = (n for n in range(2, 6) if strategies.accepts(layer, (None, *[6] * (n - 1))))

@@ -81,8 +81,14 @@ def batch_lists(draw: st.DrawFn, shape: Shapes | None = None, ties: bool = False
 
 
 @st.composite
-def loss_batches(draw: st.DrawFn, loss: Loss, shape: Shapes | None = None) -> tuple[Array, Array]:
-    """Predictions and targets. Both lie between 0 and 1, unless the loss is known to take more."""
+def loss_batches(
+    draw: st.DrawFn, loss: Loss, shape: Shapes | None = None, ties: bool = False
+) -> tuple[Array, Array]:
+    """Predictions and targets. Both lie between 0 and 1, unless the loss is known to take more.
+
+    Args:
+        ties: Make one prediction exact in some batches, for a loss that takes any number.
+    """
     sizes = _sizes(draw, shapes(min_side=2) if shape is None else shape)
     rng = np.random.default_rng(draw(seeds))
     unbounded = isinstance(loss, MeanSquaredError | MeanAbsoluteError | Huber)
@@ -93,6 +99,8 @@ def loss_batches(draw: st.DrawFn, loss: Loss, shape: Shapes | None = None) -> tu
         if isinstance(loss, Crossentropy | KLDivergence) and draw(st.booleans()):
             y_pred = 1.5 * y_pred - 0.25  # some of these are clipped
     y_true = rng.integers(sizes[-1], size=sizes[:-1]) if loss.takes_labels else rng.random(sizes)
+    if ties and unbounded and draw(st.booleans()):
+        y_true.flat[0] = y_pred.flat[0]
     return y_pred, y_true
 
 

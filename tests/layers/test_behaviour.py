@@ -91,3 +91,9 @@ class Forgetful(layers.Layer):
 def test_mistakes_are_named(mistake, message):
     with pytest.raises((ValueError, TypeError), match=message):
         mistake()
+
+
+def test_layer_normalization_has_a_weight_for_each_position_of_its_axes():
+    layer = layers.LayerNormalization(axis=[1, 3])
+    layer.build((None, 2, 4, 3))
+    assert layer.gamma.shape == (2, 3)

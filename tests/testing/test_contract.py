@@ -2,12 +2,13 @@
 
 import inspect
 
+import numpy as np
 import pytest
 from hypothesis import settings
 
 import layerkit as lk
 from layerkit.layers import logits
-from layerkit.testing import check_layer, strategies
+from layerkit.testing import check_gradients, check_layer, strategies
 from layerkit.testing.catalog import CATALOG
 
 # These have no passes of their own.
@@ -29,6 +30,9 @@ def check_contract(kind, **options):
         return check_layer(kind, shapes=strategies.shapes(min_side=2), **options)
     assert kind in CATALOG, f"Add a line for {kind.__name__} to layerkit/testing/catalog.py."
     entry = CATALOG[kind]
+    if kind in (lk.layers.Add, lk.layers.Multiply):  # a missing axis, and a long one
+        rng = np.random.default_rng(0)
+        check_gradients(kind(), [rng.normal(size=(2, 2, 300)), rng.normal(size=(2, 300))])
     shapes = strategies.shapes(entry.rank, min_side=2 if issubclass(kind, lk.losses.Loss) else 1)
     inputs = strategies.batch_lists(shapes, ties=True) if entry.merges else None
     made = strategies.layers([kind])
