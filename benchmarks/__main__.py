@@ -7,10 +7,12 @@ import sys
 from benchmarks.report import hardware
 from benchmarks.suites import (
     busy,
+    cluster,
     convolution,
     features,
     gradcheck,
     interfaces,
+    large,
     layers,
     memory,
     predict,
@@ -21,7 +23,7 @@ from benchmarks.suites import (
 
 SUITES = [
     *(training, features, random, convolution, layers),
-    *(predict, startup, interfaces, busy, memory, gradcheck),
+    *(predict, startup, interfaces, busy, memory, large, cluster, gradcheck),
 ]
 AVX2 = {
     "LAYERKIT_CPU": "haswell",

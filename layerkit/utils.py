@@ -1,4 +1,4 @@
-"""Small helpers, under Keras's names."""
+"""Small helpers, most of them under Keras's names."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,12 +8,14 @@ from layerkit.config import custom_object_scope
 from layerkit.parameter import Array
 from layerkit.plots import plot_model
 from layerkit.random import set_random_seed
+from layerkit.training.cluster import on_dask
 from layerkit.training.py_dataset import PyDataset
 
 __all__ = [
     "PyDataset",
     "Sequence",
     "custom_object_scope",
+    "on_dask",
     "plot_model",
     "set_random_seed",
     "to_categorical",
