@@ -54,22 +54,26 @@ def _plan(subscripts: str, shapes: Shapes, keep_batch: bool) -> tuple[str, Calla
         path, _ = np.einsum_path(explicit, *operands, optimize="greedy")
         return explicit, functools.partial(np.einsum, explicit, optimize=path)
     product = _as_matrix_product(terms, output, shapes) if len(terms) == 2 else None
-    if product and len(shapes[0]) > 2 and shapes[0][0] > 1 and math.prod(shapes[0]) > _LARGEST_COPY:
+    if product and len(shapes[0]) > 2 and math.prod(shapes[0]) > _LARGEST_COPY:
         return explicit, functools.partial(_in_pieces, terms, output)
     return explicit, product or functools.partial(np.einsum, explicit)
 
 
 def _in_pieces(terms: list[str], output: str, a: Array, b: Array) -> Array:
-    """Work along a's first axis, because making a matrix of a sliding window copies it."""
-    letter, rows = terms[0][0], max(1, _LARGEST_COPY // a[0].size)
+    """Split a's outermost long axis, because making a matrix of a sliding window copies it."""
+    letter, length = next((c, n) for c, n in zip(terms[0], a.shape, strict=True) if n > 1)
+    rows = max(1, _LARGEST_COPY * length // a.size)
 
     def piece(first: int) -> Array:
         part = slice(first, first + rows)
-        b_part = b[tuple(part if own == letter else slice(None) for own in terms[1])]
-        (_, plan) = _plan(f"{','.join(terms)}->{output}", (a[part].shape, b_part.shape), False)
-        return plan(a[part], b_part)
+        x, y = (
+            array[tuple(part if own == letter else slice(None) for own in term)]
+            for array, term in zip((a, b), terms, strict=True)
+        )
+        _, plan = _plan(f"{','.join(terms)}->{output}", (x.shape, y.shape), False)
+        return plan(x, y)  # which splits again if one row is still too large
 
-    pieces = map(piece, range(0, len(a), rows))
+    pieces = map(piece, range(0, length, rows))
     if letter in output:
         return np.concatenate(list(pieces), axis=output.index(letter))
     return functools.reduce(np.add, pieces)

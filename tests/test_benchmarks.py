@@ -8,10 +8,15 @@ import pytest
 from benchmarks.comparison import ERROR_LIMIT
 from benchmarks.peers.keras_style import NumpyEngineTrainer
 from benchmarks.suites.layers import cases
-from benchmarks.workloads import FEATURES, STANDARD, random_workload
+from benchmarks.windows import Conv
+from benchmarks.workloads import FEATURES, STANDARD, random_convolutional_workload, random_workload
 
 
-@pytest.mark.parametrize("workload", [STANDARD["tiny"], *FEATURES.values()], ids=lambda w: w.name)
+@pytest.mark.parametrize(
+    "workload",
+    [STANDARD["tiny"], *FEATURES.values(), random_convolutional_workload(10)],
+    ids=lambda w: w.name,
+)
 def test_only_a_trained_network_passes_for_having_learned(workload):
     trainer = NumpyEngineTrainer(workload, *workload.data(), engine="numpy")
     assert workload.error(trainer.predict) > ERROR_LIMIT
@@ -26,6 +31,15 @@ def test_random_workloads_build_and_train(seed):
     trainer = NumpyEngineTrainer(workload, *workload.data(), engine="numpy")
     trainer.fit(1)
     assert np.isfinite(workload.error(trainer.predict))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_convolutional_workload_describes_the_model_that_is_built(seed):
+    workload = random_convolutional_workload(seed)
+    trainer = NumpyEngineTrainer(workload, *workload.data(rows=2), engine="numpy")
+    expected = [stage.kernel_shape(x) for stage, x in workload.staged if isinstance(stage, Conv)]
+    kernels = trainer.model.get_weights()[::2]
+    assert [kernel.shape for kernel in kernels] == expected + workload.dense_shapes
 
 
 def test_every_layer_has_a_microbenchmark_that_runs():

@@ -53,3 +53,13 @@ def test_takes_lists_and_refuses_wrong_shapes():
     assert lk.einsum("i,i->", [1, 2], [3, 4]) == 11
     with pytest.raises(ValueError, match="does not fit"):
         lk.einsum("ij,jk->ik", np.ones(3), np.ones((3, 2)))
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize("subscripts", ["bpti,tio->bpo", "bpti,bpo->tio", "bpti,bpo->btio"])
+def test_a_product_too_large_to_copy_is_the_same_in_pieces(subscripts, rows):
+    sizes, rng = {"b": rows, "p": 1100, "t": 40, "i": 30, "o": 2}, np.random.default_rng(0)
+    terms = subscripts.partition("->")[0].split(",")
+    arrays = [rng.normal(size=[sizes[letter] for letter in term]) for term in terms]
+    found, expected = lk.einsum(subscripts, *arrays), np.einsum(subscripts, *arrays)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-10)

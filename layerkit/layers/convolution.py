@@ -7,11 +7,18 @@ from layerkit.errors import one_of, whole_number
 from layerkit.layers.kernel_layer import KernelLayer
 from layerkit.layers.layer import Promise
 from layerkit.layers.symbolic import Shape
-from layerkit.layers.windows import Window, check_channels_last, check_rank, per_axis
+from layerkit.layers.windows import (
+    Window,
+    Windowed,
+    check_channels_last,
+    check_rank,
+    padding_name,
+    per_axis,
+)
 from layerkit.parameter import Array
 
 
-class Convolution(KernelLayer):
+class Convolution(KernelLayer, Windowed):
     """y = activation(z), where z[p] = Σ_t x[p + t] W[t] + b, for any number of spatial axes.
 
     In the subscripts, p and q count the window's positions, t and u its taps, i the input channels
@@ -19,7 +26,6 @@ class Convolution(KernelLayer):
     """
 
     promises = Promise.ENDS_IN_ACTIVATION | Promise.SUMS_BATCH_BY_EINSUM | Promise.READS_NEEDS_DX
-    rank: ClassVar[int]
     paddings: ClassVar[tuple[str, ...]] = ("valid", "same")
 
     def __init__(
@@ -38,22 +44,28 @@ class Convolution(KernelLayer):
         super().__init__(activation, use_bias, **options)
         check_channels_last(data_format)
         one_of("groups", groups, 1)
-        one_of("padding", padding.lower(), *self.paddings)
         self.filters = whole_number("filters", filters)
         self.kernel_size = per_axis("kernel_size", kernel_size, self.rank)
         self.strides = per_axis("strides", strides, self.rank)
         self.dilation_rate = per_axis("dilation_rate", dilation_rate, self.rank)
-        self.padding = padding.lower()
+        self.padding = padding_name(padding, *self.paddings)
+
+    @property
+    def window(self) -> Window:
+        return Window(self.kernel_size, self.strides, self.dilation_rate, self.padding)
 
     def build(self, input_shape: Shape) -> None:
         check_rank(input_shape, self.rank)
+        if input_shape[-1] is None:
+            raise ValueError(f"'{self.name}' needs a known number of channels, not {input_shape}.")
         output_shape = (*[None] * (self.rank + 1), self.filters)
         self.add_kernel_and_bias((*self.kernel_size, input_shape[-1], self.filters), output_shape)
 
     def forward(self, x: Array, training: bool = False) -> Any:
         p, t = "pqr"[: self.rank], "tuv"[: self.rank]
-        self.window = Window(self.kernel_size, self.strides, self.dilation_rate, self.padding)
         self.x_shape, self.patches = x.shape, self.window.view(x)
+        if x.shape[-1] != self.kernel.shape[-2]:  # einsum would broadcast a single channel
+            raise ValueError(f"Expected {self.kernel.shape[-2]} channels, not the shape {x.shape}.")
         z = einsum(f"...{p}{t}i,{t}io->...{p}o", self.patches, self.kernel.value)
         if self.use_bias:
             z += self.bias.value

@@ -5,32 +5,20 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from layerkit.errors import one_of
 from layerkit.layers.layer import Layer
-from layerkit.layers.windows import Window, check_channels_last, check_rank, per_axis
+from layerkit.layers.windows import (
+    Window,
+    Windowed,
+    check_channels_last,
+    check_rank,
+    padding_name,
+    per_axis,
+)
 from layerkit.parameter import Array
 
 
-def _numbered(shape: tuple[int, ...]) -> Array:
-    """A number for each element of this shape, with a last axis for the channels."""
-    return np.arange(math.prod(shape), dtype=np.int32).reshape(*shape, 1)
-
-
-def _first_largest(values: Array, largest: Array, rank: int) -> Array:
-    """The number of the first element that equals `largest`, in the last `rank` spatial axes.
-
-    Only this one gets the gradient. Giving it to every tied element would count it several times.
-    """
-    axes, numbers = tuple(range(-rank - 1, -1)), _numbered(values.shape[-rank - 1 : -1])
-    is_largest = values == np.expand_dims(largest, axes)
-    first: Array = np.where(is_largest, numbers, numbers.size).min(axis=axes)
-    return first
-
-
-class Pooling(Layer):
+class Pooling(Windowed):
     """The options of pooling over a window. `strides` defaults to `pool_size`."""
-
-    rank: ClassVar[int]
 
     def __init__(
         self,
@@ -42,10 +30,9 @@ class Pooling(Layer):
     ) -> None:
         super().__init__(**options)
         check_channels_last(data_format)
-        one_of("padding", padding.lower(), "valid", "same")
         self.pool_size = per_axis("pool_size", pool_size, self.rank)
         self.strides = per_axis("strides", pool_size if strides is None else strides, self.rank)
-        self.padding = padding.lower()
+        self.padding = padding_name(padding, "valid", "same")
 
     @property
     def window(self) -> Window:
@@ -66,7 +53,11 @@ class MaxPooling(Pooling):
         return self.y
 
     def backward(self, dy: Array) -> Any:
-        winner, numbers = _first_largest(self.patches, self.y, self.rank), _numbered(self.pool_size)
+        # Only the first tap that equals y gets the gradient, so a tie does not count it twice.
+        numbers = {tap: number for number, tap in enumerate(np.ndindex(self.pool_size))}
+        winner = np.zeros_like(dy)
+        for tap in reversed(numbers):
+            winner = np.where(self.patches[..., *tap, :] == self.y, numbers[tap], winner)
         return self.window.add_back(dy, self.x_shape, lambda tap: dy * (winner == numbers[tap]))
 
 
@@ -112,8 +103,11 @@ class GlobalMaxPooling(GlobalPooling):
         return self._over_space(self.largest) if self.keepdims else self.largest
 
     def backward(self, dy: Array) -> Any:
-        winner = self._over_space(_first_largest(self.x, self.largest, self.rank))
-        return self._over_space(dy) * (winner == _numbered(self.x.shape[1:-1]))
+        space = self.x.shape[1:-1]
+        places = np.arange(math.prod(space), dtype=np.int32).reshape(*space, 1)
+        tied = np.where(self.x == self._over_space(self.largest), places, places.size)
+        # Only the first of them gets the gradient, so a tie does not count it twice.
+        return self._over_space(dy) * (places == tied.min(axis=self.space, keepdims=True))
 
 
 class GlobalAveragePooling(GlobalPooling):

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from layerkit.errors import one_of, whole_number
+from layerkit.layers.layer import Layer
+from layerkit.layers.symbolic import Shape
 from layerkit.parameter import Array
 
 Sizes = tuple[int, ...]
@@ -19,6 +21,12 @@ def per_axis(name: str, value: Any, rank: int, minimum: int = 1) -> Sizes:
     if len(sizes) != rank:
         raise ValueError(f"`{name}` must be one number or {rank}, not {value!r}.")
     return tuple(whole_number(name, size, minimum) for size in sizes)
+
+
+def padding_name(value: Any, *choices: str) -> str:
+    name = value.lower() if isinstance(value, str) else value
+    one_of("padding", name, *choices)
+    return str(name)
 
 
 def check_channels_last(data_format: str | None) -> None:
@@ -59,7 +67,8 @@ class Window:
             windows[..., *tap, :] += gradient(tap)
         return dx[:, *(slice(before, before + length) for length, (before, _) in space)]
 
-    def _spans(self) -> Sizes:
+    def spans(self) -> Sizes:
+        """The length that the window covers along each axis, gaps included."""
         return tuple(
             (size - 1) * gap + 1 for size, gap in zip(self.size, self.dilation, strict=True)
         )
@@ -67,7 +76,7 @@ class Window:
     def _margins(self, shape: Sizes) -> list[tuple[int, int]]:
         check_rank(shape, len(self.size))
         margins = []
-        for length, span, stride in zip(shape[1:-1], self._spans(), self.strides, strict=True):
+        for length, span, stride in zip(shape[1:-1], self.spans(), self.strides, strict=True):
             if self.padding == "same":
                 total = max(span - 1 - (length - 1) % stride, 0)
                 margins.append((total // 2, total - total // 2))
@@ -75,7 +84,7 @@ class Window:
                 margins.append((span - 1, 0))
             elif length < span:
                 raise ValueError(
-                    f"A window that spans {self._spans()} does not fit in {shape[1:-1]}."
+                    f"A window that spans {self.spans()} does not fit in {shape[1:-1]}."
                 )
             else:
                 margins.append((0, 0))
@@ -84,6 +93,27 @@ class Window:
     def _slide(self, x: Array, writeable: bool) -> Array:
         rank = len(self.size)
         space: Any = tuple(range(1, rank + 1))
-        windows = sliding_window_view(x, self._spans(), space, writeable=writeable)
+        windows = sliding_window_view(x, self.spans(), space, writeable=writeable)
         steps = (slice(None, None, step) for step in self.strides + self.dilation)
         return np.moveaxis(windows, rank + 1, -1)[:, *steps]
+
+
+class Windowed(Layer):
+    """A layer that slides a window over its input."""
+
+    rank: ClassVar[int]
+
+    @property
+    def window(self) -> Window:
+        raise NotImplementedError
+
+    def _output_shapes(self, input_shape: Any) -> list[Shape]:
+        """Try each free axis at the window's own length: the usual trial may be too short."""
+        check_rank(input_shape, self.rank)
+        batch, *space, channels = input_shape
+        trial = (
+            span if n is None else n for n, span in zip(space, self.window.spans(), strict=True)
+        )
+        ((_, *positions, outputs),) = super()._output_shapes((batch, *trial, channels))
+        known = (None if n is None else count for n, count in zip(space, positions, strict=True))
+        return [(None, *known, outputs)]

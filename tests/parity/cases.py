@@ -42,12 +42,12 @@ def mlp(activation=None, **options):
     return model
 
 
-def side_by_side(x, make):
+def side_by_side(x, make, channels=3):
     """Each layer on its own branch, with weights before and after it. One model compiles faster."""
 
     def model(k):
         inputs, layers = k.Input(x.shape[1:]), k.layers
-        branches = [layers.Flatten()(layer(layers.Dense(3)(inputs))) for layer in make(layers)]
+        branches = [layers.Flatten()(own(layers.Dense(channels)(inputs))) for own in make(layers)]
         return k.Model(inputs, layers.Dense(3)(layers.Concatenate()(branches)))
 
     rate = 0.1 / x[0].size
@@ -72,6 +72,12 @@ def scoring(activation, y, loss, metrics=lambda m: [], **fit):
         return {"loss": loss(k.losses) if callable(loss) else loss, "metrics": metrics(k.metrics)}
 
     return Case(mlp(activation), y=y, compile=arguments, fit=lambda k: fit)
+
+
+def any_size(k):
+    layers = k.layers
+    stack = [layers.Conv2D(4, 2, 2, "same"), layers.MaxPooling2D(2, 1), layers.Conv2D(3, 1)]
+    return k.Sequential([k.Input((None, None, 2)), *stack, layers.GlobalAveragePooling2D()])
 
 
 def embedding(k):
@@ -191,6 +197,29 @@ CASES = {
             *(L.GlobalMaxPooling2D(), L.GlobalAveragePooling2D()),
         ],
     ),
+    "windows over one channel, 1D": side_by_side(
+        STEPS,
+        lambda L: [
+            *(L.Conv1D(1, 2, strides=3), L.Conv1D(2, 3, strides=2, padding="causal")),
+            *(L.Conv1D(1, 4, padding="same", dilation_rate=3), L.Conv1D(2, 2, dilation_rate=2)),
+            *(L.MaxPooling1D(4, 1, "same"), L.MaxPooling1D(2, 3), L.AveragePooling1D(3)),
+            *(L.GlobalMaxPooling1D(keepdims=True), L.ZeroPadding1D(2)),
+        ],
+        channels=1,
+    ),
+    "windows over one channel, 2D": side_by_side(
+        IMAGES,
+        lambda L: [
+            L.Conv2D(1, (2, 3), padding="same", dilation_rate=(3, 2)),
+            *(L.Conv2D(2, 2, dilation_rate=2), L.Conv2D(2, (1, 2), strides=(3, 2))),
+            *(L.MaxPooling2D(), L.MaxPooling2D((2, 4), (1, 3), "same")),
+            *(L.AveragePooling2D((3, 2), (2, 1)), L.AveragePooling2D(3, (1, 2), "same")),
+            *(L.GlobalMaxPooling2D(keepdims=True), L.GlobalAveragePooling2D(keepdims=True)),
+            L.ZeroPadding2D((1, 2)),
+        ],
+        channels=1,
+    ),
+    "free spatial axes": Case(any_size, IMAGES),
     "embedding": Case(embedding, WORDS, compile=lambda k: {"optimizer": "adam"}),
     "preprocessing": Case(preprocessing),
     "regularizers": Case(regularized, fit=lambda k: {"validation_data": (TABLE, VALUES)}),
