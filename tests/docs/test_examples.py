@@ -21,6 +21,14 @@ def test_digits_are_learned_in_two_epochs(script, least, data_folder, tmp_path):
     assert float(re.search(r"Test accuracy.*: ([\d.]+)%", output)[1]) > least
 
 
+def test_the_convolutional_network_learns_in_one_epoch_and_is_drawn(data_folder, tmp_path):
+    script = "digits_convolutional.py"
+    output = run_example(script, data_folder / "mnist", tmp_path, "--epochs", "1")
+    assert float(re.search(r"Test accuracy.*: ([\d.]+)%", output)[1]) > 98
+    for name in "filters.png", "misread.png":
+        assert (tmp_path / name).read_bytes().startswith(b"\x89PNG")
+
+
 def test_passenger_traffic_is_fitted(data_folder, tmp_path):
     table = data_folder / "tables" / "国家统计局月度数据统计.csv"
     errors = [
