@@ -56,8 +56,9 @@ class Concatenate(Merge):
 
     def forward(self, x: list[Array], training: bool = False) -> Any:
         (axis,) = feature_axes(self.axis, x[0].shape)
+        y = np.concatenate(x, axis=axis)  # first, because it refuses shapes that do not fit
         self.cuts = list(itertools.accumulate(part.shape[axis] for part in x[:-1]))
-        return np.concatenate(x, axis=axis)
+        return y
 
     def backward(self, dy: Array) -> Any:
         return list(np.split(dy, self.cuts, axis=self.axis))

@@ -81,6 +81,7 @@ class Forgetful(layers.Layer):
         (lambda: layers.Dropout(1), "rate"),
         (lambda: layers.Dense(2, dtype="float16"), "float32"),
         (lambda: lk.Input(4), r"\(4,\)"),
+        (lambda: layers.concatenate([lk.Input(s) for s in [(1, 1), (1,), (1,)]]), "cannot take"),
         (lambda: layers.Add()(lk.Input((2,))), "takes a list"),
         (lambda: lk.Input((2,)) + lk.Input((3,)), r"\(None, 2\), \(None, 3\)"),
         (lambda: layers.Reshape((5,))(lk.Input((4,))), r"\(None, 4\)"),
