@@ -17,7 +17,7 @@ def save_model(model: Model, filepath: FilePath) -> None:
 def load_model(
     filepath: FilePath, custom_objects: packing.CustomObjects = None, compile: bool = True
 ) -> Model:
-    """Read a model that layerkit or Keras 3 saved. Nothing in the file is run, unpickled or imported.
+    """Read a model that layerkit or Keras 3 saved. Nothing in it is run, unpickled or imported.
 
     Args:
         custom_objects: Your own classes and functions, by name.

@@ -49,16 +49,17 @@ def look_up(described: Config, custom_objects: Mapping[str, Any]) -> Any:
     if kind in ("Lambda", "__lambda__"):
         raise ValueError(f"{label(described)} is Python code, which is never run from a file.")
     name = described["config"] if kind == "function" else kind
-    for key in described.get("registered_name", name), name:
+    for key in str(described.get("registered_name")), str(name):
         if key in custom_objects:
             return custom_objects[key]
+    # Keras's functions are known here by name. Until 3.16, it filed them under "builtins".
+    if kind == "function" and (is_from_keras(described) or described["module"] == "builtins"):
+        return name
     if not is_from_keras(described):
         raise ValueError(
             f"{label(described)} is not part of Keras. Write it for layerkit, and pass "
             f"custom_objects={{'{name}': ...}}."
         )
-    if kind == "function":
-        return name  # Keras's functions are known here by their names
     found = getattr(MODULES.get(described["module"]), name, None)
     if not (isinstance(found, type) and issubclass(found, Configurable)):
         raise ValueError(f"layerkit has no {label(described)} ({described['module']}).")

@@ -64,9 +64,12 @@ def _translate_node(graph: Graph, node: Node, tensors: Mapping[Node, Tensor]) ->
             result = _reduction(graph, node, tensors)
             kept = [axis for axis in range(len(node.args[0].shape)) if axis not in node.detail.axes]
             return result._replace(axes={kept.index(a): n for a, n in result.axes.items()})
+        # Runtimes merge the next two spellings into a product that comes before them.
         case "maximum" if node.dtype == "float32" and uniform_value(node.args[1]) == 0:
-            # Runtimes merge this spelling into the product before it.
             return arithmetic.elementwise(graph, "relu", args[:1], node.dtype)
+        case "subtract" if node.dtype == "float32" and BATCH not in args[1].axes.values():
+            negated = arithmetic.elementwise(graph, "negative", args[1:], node.dtype)
+            return arithmetic.elementwise(graph, "add", (args[0], negated), node.dtype)
     return arithmetic.elementwise(graph, node.op, args, node.dtype)
 
 
