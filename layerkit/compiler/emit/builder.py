@@ -1,6 +1,7 @@
 """Writes one function of LLVM IR as text, with loops, and without repeating a computation."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -85,6 +86,23 @@ class Function:
             self.fresh(f"phi {carried.type} [{old}, %{skipped_from}], [{new}, %{taken_from}]")
             for old, new in zip(unchanged, carried.values, strict=True)
         ]
+
+    @contextmanager
+    def apart(self, define: Callable[[str], str]) -> Iterator[None]:
+        """Make a function of what is written here. From outside it may use buffers and integers."""
+        outside = self.lines, self.block, self.known
+        self.lines, self.block, self.known = ["entry:"], "entry", {}
+        yield
+        body = self.text()
+        self.lines, self.block, self.known = outside
+        own = set(re.findall(r"(%\w+) =", body))
+        used = dict.fromkeys(re.findall(r"%(?:[biv]\d+|scratch\d+|task)", body))
+        arguments = ", ".join(
+            f"{'ptr noalias' if name[1] in 'bs' else 'i64'} {name}"
+            for name in used
+            if name not in own
+        )
+        self.do(f"call void {define(f'({arguments}) #0 {body}')}({arguments})")
 
     def loop(
         self,

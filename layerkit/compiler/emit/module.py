@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from layerkit.compiler.emit.builder import Function, Integer
 from layerkit.compiler.emit.expressions import Index, locate
 from layerkit.compiler.emit.frame import Slot, read, write
-from layerkit.compiler.emit.loops import KernelWriter
+from layerkit.compiler.emit.kernel import write_kernel
 from layerkit.compiler.emit.team import team_functions, team_if_faster
 from layerkit.compiler.emit.transpose import transpose_function
 from layerkit.compiler.indexing import identity
@@ -103,13 +104,11 @@ class _ModuleWriter:
     def _task(self, phase: Phase) -> str:
         function, prefetch = Function(), self.plan.prefetch
         for kernel in phase.kernels:
-            parameters = "".join(f", ptr noalias %b{n}" for n in range(len(kernel.buffers)))
             is_host = prefetch is not None and kernel is prefetch.host
-            writer = KernelWriter(kernel, phase, self.plan.vectors, is_host)
-            body = writer.write()
+            define = partial(self._define, "kernel")
+            name, tiles = write_kernel(kernel, phase, self.plan.vectors, define, is_host)
             if prefetch and is_host:
-                self.names[self._prefetch(prefetch, phase, writer.tiles_per_task())] = "prefetch"
-            name = self._define("kernel", f"(ptr %frame, i64 %task{parameters}) #0 {body}")
+                self.names[self._prefetch(prefetch, phase, tiles)] = "prefetch"
             pointers = (self._pointer(function, buffer.memory, phase) for buffer in kernel.buffers)
             arguments = "".join(f", ptr {pointer}" for pointer in pointers)
             function.do(f"call void {name}(ptr %frame, i64 %task{arguments})")

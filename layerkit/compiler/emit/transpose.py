@@ -1,25 +1,36 @@
-"""Transposes a square of elements in registers. Every transposing kernel calls this code."""
+"""Copies a buffer into one with another lane axis, a square of registers at a time."""
 
-from collections.abc import Sequence
-
-from layerkit.compiler.emit.arithmetic import Arithmetic
+from layerkit.compiler.emit.arithmetic import Arithmetic, element_type
 from layerkit.compiler.emit.builder import Function, Integer
+from layerkit.compiler.emit.expressions import Index, Point
+from layerkit.compiler.emit.loops import Loops
 
 PARAMETERS = "ptr %from, i64 %from_stride, ptr %to, i64 %to_stride"
 
 
-def transpose_call(
-    element: str, source: tuple[str, int], to: tuple[str, int], sizes: Sequence[Integer] | None
-) -> str:
-    """The call for a whole square, or for the source's first `sizes` rows and columns."""
-    arguments = "ptr {}, i64 {}, ptr {}, i64 {}".format(*source, *to)
-    if sizes is None:
-        return f"call void @transpose.{element}({arguments})"
-    return f"call void @transpose_edge.{element}({arguments}, i64 {sizes[0]}, i64 {sizes[1]})"
+def write_transposing_loops(loops: Loops, point: Point) -> None:
+    function, kernel, width = loops.function, loops.kernel, loops.vectors.width
+    (source,), (destination,), (new, old, _, _) = kernel.reads, kernel.writes, kernel.tiling
+    assert new is not None and old is not None
+    element, address = element_type(source.buffer.dtype), loops.expressions.address
+    for row in function.loop(*loops.ranges[new], width):
+        for column in function.loop(*loops.ranges[old], width):
+            corner = {**point, new: Index(row), old: Index(column)}
+            arguments = ", ".join(
+                f"ptr {address(side, corner)}, i64 {side.buffer.layout.strides[axis]}"
+                for side, axis in ((source, new), (destination, old))
+            )
+            if kernel.extents[new] % width == kernel.extents[old] % width == 0:
+                function.do(f"call void @transpose.{element}({arguments})")
+                continue
+            for axis, start in ((new, row), (old, column)):
+                left = function.subtract(kernel.extents[axis], start)
+                arguments += f", i64 {function.least(left, width)}"
+            function.do(f"call void @transpose_edge.{element}({arguments})")
 
 
 def transpose_function(name: str, width: int) -> str:
-    """The parameters and body of the function that `transpose_call` calls by this name."""
+    """The parameters and body of the function for a whole square, or for one at an edge."""
     variant, element = name.split(".")
     is_edge = variant == "transpose_edge"
     function = Function()
