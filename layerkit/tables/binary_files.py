@@ -36,13 +36,7 @@ def read_workbook(data: bytes, options: Options) -> Grid:
         ):
             names = [sheet.title for sheet in book.worksheets]
             listed = ", ".join(map(quoted, names))
-            filled = (
-                sheet.title
-                for sheet in book.worksheets
-                if sheet.sheet_state == "visible"
-                and any(c.value is not None for _, row in _rows(sheet) for c in row)
-            )
-            name = options.sheet or next(filled, names[0])
+            name = options.sheet or next((n for n in names if _has_table(book[n])), names[0])
             if name not in names:
                 raise TableError(f"There is no sheet {quoted(name)}. The sheets are {listed}.")
             cells, widths = stack(_records(book[name], results[name], options))
@@ -68,6 +62,12 @@ def _rows(sheet: Any) -> Iterator[tuple[int, list[Any]]]:
         yield line, list(row)
 
 
+def _has_table(sheet: Any) -> bool:
+    """Whether a sheet is shown, and is more than a cover with a few lines of text."""
+    counts = (sum(cell.value is not None for cell in row) for _, row in _rows(sheet))
+    return sheet.sheet_state == "visible" and any(count > 1 for count in counts)
+
+
 def _records(sheet: Any, results: Any, options: Options) -> Iterator[Record]:
     computed = _rows(results)  # Read only as far as there are formulas.
     for line, row in _rows(sheet):
@@ -84,12 +84,14 @@ def _records(sheet: Any, results: Any, options: Options) -> Iterator[Record]:
             row = values
         while row and row[-1].value is None:
             row.pop()
-        yield line, list(map(_cell_text, row))
+        yield line, [_cell_text(cell, options.decimal or ".") for cell in row]
 
 
-def _cell_text(cell: Any) -> str:
+def _cell_text(cell: Any, decimal: str) -> str:
     if cell.value is None:
         return ""
+    if type(cell.value) is float:
+        return str(cell.value).replace(".", decimal)
     if type(cell.value) is int and re.fullmatch("00+", cell.number_format):
         return str(cell.value).zfill(len(cell.number_format))  # As the sheet shows it: 00501.
     return unicodedata.normalize("NFC", str(cell.value))

@@ -10,6 +10,7 @@ TEXT = pd.StringDtype("pyarrow")
 MISSING = {"", "?", "na", "n/a", "#n/a", "<na>", "null", "nan", "\\n"}
 MISSING |= {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 MISSING_VALUE = MISSING | {"none", "nat", "n.a.", "-", "--", "–", "—", ".", "..", "...", "…"}
+WORDS = ["Na", "Nan", "Null"]  # Sodium, and names.
 
 # Full-width characters, the typographic minus and the no-break spaces, as plain ASCII.
 PLAIN_CHARACTERS = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
@@ -24,7 +25,10 @@ UNIT = (
 _NUMBER = rf"[-+(]?(?:{CURRENCY}\s?)?-?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?(?:{UNIT})?[-)]?"
 
 CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?))?"
-_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
+_MONTH = (
+    "(?i:(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+    "(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?)"
+)
 _DAYS = (
     r"\d{4}[-/]\d\d?(?:[-/]\d\d?)?",
     r"\d{4}\.\d\d?\.\d\d?",
@@ -43,7 +47,7 @@ _KINDS = {"date": re.compile(DATE), "clock": re.compile(CLOCK), "number": re.com
 
 def kind_of(cell: str) -> str:
     """A first guess: "missing", "date", "clock", "number", "boolean" or "text"."""
-    if cell.lower() in MISSING_VALUE:
+    if cell.lower() in MISSING_VALUE and cell not in WORDS:
         return "missing"
     if cell.lower() in ("true", "false"):
         return "boolean"

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from layerkit.tables import dates
-from layerkit.tables.cells import MISSING, MISSING_VALUE, TEXT, kind_of
+from layerkit.tables.cells import MISSING, MISSING_VALUE, TEXT, WORDS, kind_of
 from layerkit.tables.numbers import Numbers, are_codes
 from layerkit.tables.options import Options, TableError, quoted
-from layerkit.tables.schema import Column, Schema, find_column
+from layerkit.tables.schema import Column, Schema, find_column, normal
 
 _DATE_NAME = re.compile(r"(?i:(?<![a-z])(?:date|datum|fecha)(?![a-z]))|[a-z]Date\b|日期")
 
@@ -100,18 +100,44 @@ class ColumnReader:
     def _text(self, name: str, known: Column | None) -> tuple[pd.Series, Column]:
         cells = self.cells[name]
         empty = cells.str.lower().isin(MISSING) | cells.isin(self.missing)
-        empty &= ~cells.isin(["Nan", "Na", "Null"])  # Names, and sodium.
+        empty &= ~cells.isin(WORDS)
         among_codes = bool(cells[~empty].str.fullmatch("[A-Z]{2}").all())
         column = known or Column("text", na_is_a_code=among_codes)
         if column.na_is_a_code and "NA" not in self.missing:
             empty &= cells != "NA"
-        return as_text(cells.mask(empty)), column
+        cells = cells.mask(empty)
+        return as_text(cells if known or name in self.as_text else self._one_case(cells)), column
+
+    def _one_case(self, cells: pd.Series) -> pd.Series:
+        """Make Male and male one label. Short codes, such as the genotypes AA and Aa, differ."""
+        counts = cells.value_counts()
+        if len(counts) > min(1000, counts.sum() / 2):
+            return cells
+        usual: dict[str, str] = {}
+        changes = {
+            label: spelling
+            for label in counts.index
+            if (len(label) > 2 or label.lower() == "no")
+            and label in (label.lower(), label.upper(), label.title(), label.capitalize())
+            and (spelling := usual.setdefault(normal(label), label)) != label
+        }
+        for label, spelling in list(changes.items())[:3]:
+            self.notes.append(
+                f"In column {quoted(cells.name)}, {quoted(label)} is read as {quoted(spelling)}. "
+                f"--text {quoted(cells.name)} keeps every label as it is written."
+            )
+        return cells.replace(changes) if changes else cells
 
     def _numbers(
         self, name: str, cells: pd.Series, known: Column | None
     ) -> tuple[pd.Series, Column]:
         numbers = Numbers.from_cells(cells)
         values, unit = numbers.values(self._decimal_mark(name, numbers))
+        if unit == "%" and re.search("[%％]", name):
+            unit = ""  # The column is in percent, with or without the sign.
+        elif unit == "%":  # A spreadsheet holds 12% as 0.12, so its CSV and xlsx files agree.
+            self.notes.append(f"Column {quoted(name)} is read as fractions: 12% is 0.12.")
+            values, unit = values / 100, ""
         if known and unit and unit != known.unit:
             raise TableError(
                 f"Line {cells.index[0]}: column {quoted(name)} is in {unit}, but in training it "
@@ -138,9 +164,9 @@ class ColumnReader:
         if undecided.empty:
             return "."
         has_commas = undecided.str.contains(",").any()
-        if self.separator is None and not has_commas:
-            return "."  # A workbook stores its numbers without any country's habits.
-        if len(self._marks) == 1:
+        if self.separator is None and not has_commas and "," not in self._marks:
+            return "."  # A workbook stores its numbers with a point. Only typed text may differ.
+        if len(self._marks) == 1 and (self.separator or has_commas):
             return next(iter(self._marks))
         if self.like and self.like.decimal and self.like.separator == self.separator:
             return self.like.decimal

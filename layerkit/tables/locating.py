@@ -34,6 +34,7 @@ class Row:
     def __post_init__(self) -> None:
         self.filled = [cell for cell in self.cells if cell] or [""]
         self.kinds = [kind_of(cell) for cell in self.cells]
+        self.is_rule = not "".join(self.cells).strip("-=+:")
 
 
 class Locator:
@@ -102,7 +103,10 @@ class Locator:
             if not (self._is_header(self.head[at]) if self.header is None else self.header):
                 return None, self._start_without_header()
         self._leave_out(self.head[:at], "above the header")
-        return self.head[at], at + 1
+        # A rule under the header, or a row of units in which no column has one.
+        rule = [row for row in self.head[at + 1 : at + 2] if row.is_rule]
+        self._leave_out(rule, "under the header")
+        return self.head[at], at + 1 + len(rule)
 
     def _known_header(self) -> int | None:
         if self.like is None or self.header is False:
@@ -115,17 +119,31 @@ class Locator:
 
     def _last_heading(self, at: int) -> int:
         """Pass over details such as `Author,Ann`, which can be as wide as a narrow table."""
+        after_data = False
         for index in range(at + 1, len(self.head) - 1):
             above, row = self.head[index - 1], self.head[index]
             fits, misfits = self._compare(above)
-            if fits and not misfits and len(above.filled) == self.fullest:
-                break
+            after_data |= bool(fits and not misfits and len(above.filled) >= min(3, self.fullest))
             fits, misfits = self._compare(row)
-            if fits or len(misfits) <= len(self.kinds) / 2:
+            if fits or not misfits or row.is_rule:
                 continue
-            if row.line > above.line + 1 or _COMMENT.match(above.filled[0]):
+            apart = row.line > above.line + 1 or _COMMENT.match(above.filled[0])
+            if after_data:
+                is_followed = self._compare(self.head[index + 1])[0]
+                if (
+                    apart
+                    and is_followed
+                    and len(misfits) == len(self.kinds)
+                    and len(row.filled) > 1
+                ):
+                    raise TableError(
+                        f"Line {row.line} looks like a header, but there is data above it. Keep "
+                        "one table in the file, or leave out lines with --skip-lines. If line "
+                        f"{row.line} is data, pass --header yes or --header no."
+                    )
+            elif apart and len(misfits) > len(self.kinds) / 2:
                 at = index
-            elif len(row.filled) > self.fullest / 2 or len(misfits) > 1:
+            elif index == at + 1:
                 raise TableError(
                     f"Lines {above.line} and {row.line} both have words where the other rows have "
                     f"values ({quoted(row.cells[misfits[0]])}). Keep one header: pass "
@@ -137,6 +155,8 @@ class Locator:
     def _is_header(self, row: Row) -> bool:
         fits, misfits = self._compare(row)
         if not fits and not misfits:
+            if self.sample and not self.kinds and not self.like and "date" in row.kinds:
+                raise self._header_or_data(row)
             if any(kind != "text" for kind, cell in zip(row.kinds, row.cells, strict=True) if cell):
                 return False
             if self.like or self.kinds:
@@ -167,17 +187,19 @@ class Locator:
                 return True
             raise self._header_or_data(row)
         if len(fits) >= 3 and beside_words:
-            return in_order
+            return in_order and (len(fits) >= 10 or bool(np.allclose(steps, steps[0])))
         if len(fits) >= 2 and row.filled == [str(i) for i in range(len(row.filled))]:
-            if all(cell.isdigit() and int(cell) < 2 * len(row.filled) for cell in below):
+            if all(cell.isdecimal() and int(cell) < 2 * len(row.filled) for cell in below):
                 raise self._header_or_data(row)
             return True
+        if len(fits) >= 3 and (steps == 1).all() and sum("." in c for c in below) > len(below) / 2:
+            raise self._header_or_data(row)
         return False
 
     def _header_or_data(self, row: Row) -> TableError:
         return TableError(
             f"Line {row.line} ({quoted(', '.join(row.filled))}) could be the header or a row of "
-            "data. Say which with --header yes or --header no."
+            f"data. Say which with --header yes or --header no, or use --skip-lines {row.line}."
         )
 
     def _start_without_header(self) -> int:

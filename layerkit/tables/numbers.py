@@ -7,15 +7,16 @@ import pandas as pd
 
 from layerkit.tables.cells import CURRENCY, UNIT, plain_characters
 
-PLAIN = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 # 1.234 and 1,234 are each a little over one in some countries and over a thousand in others.
 _EITHER_WAY = r"[-+]?(?:\d+|[1-9]\d{0,2}[.,]\d{3})"
+_NO_GROUP = r"(?:^[-+]?0|[0-9]{4})\.|\.(?:[0-9]{0,2}$|[0-9]{4}|[0-9]*[eE])"
 
 
 def _pattern(mark: str) -> str:
     group = "[,' ]" if mark == "." else "[.' ]"
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}})"
-    return rf"[-+]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"
+    number = rf"[-+]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"
+    return number.replace(r"\d", "[0-9]")  # Not the digits of other scripts.
 
 
 @dataclass
@@ -24,10 +25,13 @@ class Numbers:
 
     digits: pd.Series
     units: pd.Series | None = None
+    are_plain: bool = False  # Written as a program writes them, which spares most of the work.
 
     @classmethod
     def from_cells(cls, cells: pd.Series) -> "Numbers":
-        if cells.str.fullmatch(r"[-+]?[\d.,]+(?:[eE][-+]?\d+)?").all():
+        if cells.str.fullmatch(r"[-+]?[0-9]+\.?[0-9]*(?:[eE][-+]?[0-9]+)?").all():
+            return cls(cells, are_plain=True)
+        if cells.str.fullmatch("[-+]?[0-9.,]+(?:[eE][-+]?[0-9]+)?").all():
             return cls(cells)
         cells = plain_characters(cells)
         cells = cells.str.replace(r"^\(([^-+]+)\)$", r"-\1", regex=True)
@@ -42,6 +46,8 @@ class Numbers:
 
     def own_mark(self) -> str | None:
         """The decimal mark that these cells prove, if they prove one."""
+        if self.are_plain:
+            return "." if self.digits.str.contains(_NO_GROUP).any() else None
         telling = Numbers(self.digits[~self.digits.str.fullmatch(_EITHER_WAY)])
         point, comma = telling.fits(".").sum(), telling.fits(",").sum()
         if point != comma:
@@ -57,8 +63,9 @@ class Numbers:
 
     def values(self, mark: str) -> tuple[pd.Series, str]:
         """The numbers, NaN where a cell is none or has another unit, and their unit."""
-        digits = self.digits.where(self.fits(mark))
-        if mark == "," or digits.str.contains("[,' ]").any():
+        digits = self.digits
+        if mark == "," or not self.are_plain:
+            digits = digits.where(self.fits(mark))
             digits = digits.str.replace("[,' ]" if mark == "." else "[.' ]", "", regex=True)
             digits = digits.str.replace(",", ".")
         numbers = digits.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
@@ -66,13 +73,12 @@ class Numbers:
         if self.units is None or values.isna().all():
             return values, ""
         unit = str(self.units[values.notna()].mode().iloc[0])
-        if unit == "%":  # A spreadsheet holds 12% as 0.12, so its CSV and xlsx files agree.
-            return values.where(self.units == unit) / 100, ""
-        return values.where(self.units.isin([unit, ""])), unit
+        # A bare 12 among kilograms is 12 kg, but among percentages it could be 1200%.
+        return values.where(self.units.isin([unit] if unit == "%" else [unit, ""])), unit
 
 
 def are_codes(cells: pd.Series) -> bool:
     """Whether as numbers they would lose something: the zeros of 00501, or their last digits."""
-    return bool(
-        cells.str.fullmatch(r"0\d+|\d{16,}").any() and not cells.str.contains(r"[.,]\d|^-").any()
-    )
+    if cells.str.fullmatch(r"\d{16,}").all():
+        return True
+    return bool(cells.str.fullmatch(r"0\d+").any() and not cells.str.contains(r"[.,]\d|^-").any())

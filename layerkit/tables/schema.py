@@ -38,9 +38,14 @@ class Schema:
         return schema
 
 
+def normal(text: str) -> str:
+    """Text without its letter case and character width, and with single spaces."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().replace("’", "'").split())
+
+
 def folded(name: str) -> str:
-    """A name without its letter case, spacing and character width."""
-    return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+    """What is the same in `Passenger ID`, `passenger_id` and `PassengerId`."""
+    return normal(name).replace("_", "").replace(" ", "")
 
 
 def find_column(wanted: str, names: Iterable[str], by_position: bool = True) -> str:

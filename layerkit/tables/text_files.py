@@ -18,21 +18,28 @@ from layerkit.tables.options import Options, TableError, quoted
 ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "gb18030", "cp1252"]
 SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar", " ": "space"}
 
+_BINARY = re.compile("[\x01-\x08\x10-\x19]|(?:\x00[^\x00]){3}")
+_NOT_TEXT = (
+    "It is not xlsx, Parquet or text in a common encoding. "
+    "Unpack it, save it as CSV or xlsx, or name its encoding with --encoding."
+)
 _FOREIGN = re.compile(r"\w{0,20}[^\x00-\x7f]\S{0,20}")
 
 
 def read_text(data: bytes, options: Options, expected_separator: str | None) -> Grid:
     encoding = options.encoding
     if encoding is None:
-        match = charset_normalizer.from_bytes(data, cp_isolation=ENCODINGS).best()
+        # With a longer sample to judge by, it takes some valid UTF-8 for GBK.
+        match = charset_normalizer.from_bytes(
+            data, steps=1, chunk_size=1, threshold=5, cp_isolation=ENCODINGS
+        ).best()
         if match is None:
-            raise TableError(
-                "It is not xlsx, Parquet or text in a common encoding. "
-                "Save it as CSV or xlsx, or name its encoding with --encoding."
-            )
+            raise TableError(_NOT_TEXT)
         encoding = match.encoding
     try:
         head = list(islice(_lines(data, encoding, options), 1000))
+        if _BINARY.search("".join(head)):
+            raise TableError(_NOT_TEXT)
         separator = options.separator or _find_separator(head, expected_separator)
         cells, widths = stack(_records(_lines(data, encoding, options), separator))
     except (UnicodeError, LookupError) as error:
@@ -40,12 +47,13 @@ def read_text(data: bytes, options: Options, expected_separator: str | None) -> 
     source = f"{SEPARATORS.get(separator, repr(separator))}-separated text, encoding {encoding}"
     grid = Grid(cells, widths, source, encoding, separator)
     if options.encoding is None and encoding in ("gb18030", "cp1252"):
-        lines = enumerate(_lines(data, encoding, options), start=1)
-        for line, words in islice(((n, w) for n, text in lines for w in _FOREIGN.findall(text)), 1):
-            grid.notes.append(
-                f"The encoding is a guess: line {line} reads {quoted(words)}. If that is garbled, "
-                "pass --encoding with utf-8, gbk, cp1252, cp1251, big5, shift_jis or another."
-            )
+        for number, line in enumerate(_lines(data, encoding, options), start=1):
+            if not line.isascii() and (words := _FOREIGN.search(line)):
+                grid.notes.append(
+                    f"The encoding is a guess: line {number} reads {quoted(words[0])}. If that is "
+                    "garbled, pass --encoding with cp1252, gbk, cp1251, big5, shift_jis or another."
+                )
+                break
     return grid
 
 
@@ -83,7 +91,10 @@ def _find_separator(head: list[str], expected: str | None) -> str:
             return 0.5 + 0.01 * (separator == ",")  # One column, unless another does better.
         regular = [row for row in rows if len(row) == width]
         sample = [cell.strip() for row in regular[-20:] for cell in row[:100]]
-        values = sum(kind_of(cell) not in ("text", "missing") for cell in sample) / len(sample)
+        if separator == " " and all(row[1] in ",;|" or row[0][-1:] in ",;|" for row in regular):
+            return 0  # The spaces only follow the real separator.
+        kinds = [kind for kind in map(kind_of, sample) if kind != "missing"]
+        values = sum(kind != "text" for kind in kinds) / max(len(kinds), 1)
         handicap = 0.3 * (separator == " ")  # Any text has spaces.
         return len(regular) / len(rows) + values - handicap + 0.1 * (separator == expected)
 

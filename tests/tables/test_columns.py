@@ -8,9 +8,7 @@ from layerkit.tables import TableError
 @pytest.fixture
 def column(read):
     def column(cells, name="x", **options):
-        return read(
-            f"{name};n\n" + "".join(f"{cell};1\n" for cell in cells), encoding="utf-8", **options
-        )[name]
+        return read(f"{name};n\n" + "".join(f"{cell};1\n" for cell in cells), **options)[name]
 
     return column
 
@@ -25,6 +23,7 @@ def column(read):
         ["1\xa0234,5", "−2", "0,25"],
         ["1'234.50", "(2.00)", "0.25"],
         ["１２３４.５", "2-", "+0.25"],
+        ["１２３４.５", "-2", "0.25"],
         ["$1,234.50", "-$2", "$0.25"],
         ["1.234,50 €", "-2,00 €", "0,25 €"],
         ["1234.5 kg", "-2kg", "0.25"],
@@ -50,6 +49,11 @@ def test_three_digits_after_a_mark_need_evidence(read, column):
     assert column(["12,000", "450"])[0] == 12000
     assert read("a;b\n1.234;0,5\n")["a"][0] == 1234
     assert read("a;b\n1.234;0.5\n")["a"][0] == 1.234
+    assert [column([cell])[0] for cell in ("0.123", "1234.567", "1.2345")] == [
+        0.123,
+        1234.567,
+        1.2345,
+    ]
     assert read("a,b\n1.234,5\n")["a"][0] == 1.234
 
 
@@ -92,6 +96,17 @@ def test_a_number_that_stands_for_missing_is_pointed_out_and_never_guessed(read)
     assert read(text)["a"].min() == -200
     assert "--missing=-200" in read(text).attrs["notes"][0]
     assert read(text, missing=[-200])["a"].count() == 20
+
+
+def test_a_column_named_in_percent_stays_in_percent(column):
+    assert column(["12%", "5%"], name="growth (%)").tolist() == [12, 5]
+
+
+def test_labels_that_differ_in_case_are_one_unless_they_are_codes(column):
+    labels = ["male"] * 4 + ["Male", "MALE"]
+    assert set(column(labels)) == {"male"}
+    assert column(labels, text=["x"]).tolist() == labels
+    assert set(column(["AA", "Aa", "aa"] * 2)) == {"AA", "Aa", "aa"}
 
 
 def test_booleans_in_any_case(column):

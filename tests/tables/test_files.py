@@ -42,8 +42,13 @@ def test_encodings(encoding, read):
     assert frame.to_dict("list") == {"时间": [pd.Timestamp("2013-01-01")], "客运量": [5]}
 
 
+@pytest.mark.parametrize("name", ["Bië Näré-Taçvâbä", "ελληνικά", "عربى", "−5 °C", "👩‍🔧 ✅"])
+def test_valid_utf8_is_never_taken_for_another_encoding(name, read):
+    assert read(f"name,n\n{name} x,1\n")["name"][0] == f"{name} x"
+
+
 def test_the_encoding_is_named_and_can_be_overridden(read):
-    assert read("Größe,qualité\n1,2\n".encode("cp1252")).attrs["encoding"] == "cp1252"
+    assert read("Größe,qualité,\n1,2,\n".encode("cp1252")).attrs["encoding"] == "cp1252"
     russian = "цена,вес\n1,2\n".encode("cp1251")
     assert "a guess: line 1 reads '时间'" in read("时间 \n1\n".encode("gbk")).attrs["notes"][0]
     assert list(read(russian, encoding="cp1251")) == ["цена", "вес"]
@@ -80,6 +85,14 @@ def test_a_workbook_reads_like_its_csv(workbook, read):
     assert read_table(workbook, sheet="Other").shape == (1, 2)
     with pytest.raises(TableError, match="'Sheet', 'Sales', 'Other'"):
         read_table(workbook, sheet="Costs")
+
+
+def test_numbers_typed_as_text_in_a_workbook(tmp_path):
+    path = tmp_path / "book.xlsx"
+    pd.DataFrame({"a": ["1,5"], "b": ["12.000"], "c": [1.234]}).to_excel(path, index=False)
+    with pytest.raises(TableError, match="--decimal"):
+        read_table(path)
+    assert read_table(path, decimal=",").iloc[0].tolist() == [1.5, 12000, 1.234]
 
 
 def test_a_formula_that_was_never_computed_is_no_empty_cell(tmp_path):

@@ -17,6 +17,7 @@ from layerkit.cli.tabular.summary import Summary, printable
 from layerkit.saving.atomic import replacing
 from layerkit.tables import Schema, load_table
 from layerkit.tables.options import quoted
+from layerkit.tables.schema import normal
 
 
 def evaluate(arguments: Namespace) -> None:
@@ -112,4 +113,4 @@ def _respelled(cells: pd.Series, known: list[str], fate: str, notes: list[str]) 
 
 
 def _essence(label: str) -> str:
-    return re.sub(r"^0*(\d+)(?:\.0)?$", r"\1", label.strip()).casefold()
+    return re.sub(r"^0*(\d+)(?:\.0)?$", r"\1", normal(label))
