@@ -10,21 +10,23 @@ from benchmarks.workloads import STANDARD
 
 def add_arguments(parser):
     parser.add_argument("--candidates", type=int, default=200)
-    parser.add_argument("--rows", type=int, default=1000)
+    parser.add_argument("--rows", type=int, default=600)
+    parser.add_argument("--splits", type=int, default=1, help="fits for each candidate")
 
 
-def time_search(workers, candidates, rows):
+def time_search(workers, candidates, rows, splits):
     """Counts the workers' imports and compiling, but not starting the cluster."""
     from distributed import Client, LocalCluster
-    from sklearn.model_selection import RandomizedSearchCV
+    from sklearn.model_selection import RandomizedSearchCV, ShuffleSplit
 
     choices = {
         "hidden_units": [(32,), (64, 64)],
         "learning_rate": np.geomspace(1e-4, 0.1, 1000),
     }
-    estimator = lk.estimators.NetRegressor(n_networks=1, random_state=0)
+    estimator = lk.estimators.NetRegressor(random_state=0)
+    held_out = ShuffleSplit(splits, test_size=0.2, random_state=0)
     search = RandomizedSearchCV(
-        estimator, choices, n_iter=candidates, cv=2, refit=False, random_state=0
+        estimator, choices, n_iter=candidates, cv=held_out, refit=False, random_state=0
     )
     x, y = STANDARD["tabular"].data(rows)
     cluster = LocalCluster(
@@ -42,7 +44,9 @@ def run(arguments):
     row = table("workers", "seconds", "speed-up", "best R²", "same scores")
     first = None
     for workers in 1, 2:
-        elapsed, scores = time_search(workers, arguments.candidates, arguments.rows)
+        elapsed, scores = time_search(
+            workers, arguments.candidates, arguments.rows, arguments.splits
+        )
         first = first or (elapsed, scores)
         same = np.array_equal(scores, first[1])
         row(workers, elapsed, first[0] / elapsed, float(scores.max()), same)

@@ -39,6 +39,7 @@ def for_training(
         )
         objective = _objective_for(model, source, training=True)
         return objective, Stream(model, objective, source, True, shuffle, class_weight), None
+    _require_targets(y)
     objective, data = model._prepare(x, y, sample_weight, training=True)
     data, held_out = targets.hold_out(objective, data, share, model.split_seed if shuffle else None)
     data = targets.weigh_classes(objective, data, class_weight)
@@ -93,6 +94,7 @@ def for_evaluation(
         source = _open_source(x, "x", "steps", steps, **unwanted)
         objective = _objective_for(model, source, training=False)
         return objective, Stream(model, objective, source)
+    _require_targets(y)
     objective, data = model._prepare(x, y, sample_weight)
     return objective, _first_batches(objective, data, batch_size, "steps", steps, DEFAULT_SIZE)
 
@@ -119,6 +121,15 @@ def _open_source(x: Any, what: str, steps_name: str, steps: int | None, **unwant
         if value is not None:
             raise ValueError(f"{what} gives whole batches, so leave out `{name}`.")
     return source_of(x, what, steps_name, steps)
+
+
+def _require_targets(y: Any) -> None:
+    """Refuse before x is read, because it may be another library's loader of endless data."""
+    if y is None:
+        raise ValueError(
+            "y is None, but a loss needs targets. If x holds batches, pass iter(x) or make it a "
+            "lk.utils.PyDataset."
+        )
 
 
 def _size(batch_size: int | None, default: int) -> int:

@@ -286,6 +286,7 @@ def test_a_bad_batch_is_named_and_changes_no_weight(engine, bad, message):
         (batches, {"shuffle": "resample"}, "cannot be resampled"),
         (lambda *_: iter([]), {}, "gave no batches"),
         (lambda *_: Slices(X[:0]), {}, r"len\(x\)"),
+        (lambda *data: list(batches(*data)), {}, r"pass iter\(x\)"),
         (Endless, {}, "endless PyDataset, so give `steps_per_epoch`"),
         (Slices, {"steps_per_epoch": 14}, "has 13 batches"),
         (Slices, {"y": Y}, "leave out `y`"),
