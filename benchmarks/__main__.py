@@ -18,6 +18,7 @@ from benchmarks.suites import (
     predict,
     random,
     startup,
+    tables,
     training,
 )
 

@@ -23,12 +23,12 @@ from layerkit.parameter import Array
 
 
 class NetEstimator(BaseEstimator):  # type: ignore[misc]
-    """An average of networks, each of which keeps its best epoch on a different fifth of the rows.
+    """An average of networks, each of which is validated on a different fifth of the rows.
 
     Args:
         hidden_units: The width of each hidden layer of the default network.
         activation: That of the hidden layers.
-        dropout: The rate after each hidden layer.
+        dropout: The rate after each hidden layer. By default 0.15 for classes, and otherwise 0.
         model: A network to use instead, or a function that makes one from the numbers of inputs
             and outputs. It reads what `TableEncoder` gives. If it is compiled, it keeps its
             optimizer and its loss. Copies of it are trained.
@@ -38,6 +38,7 @@ class NetEstimator(BaseEstimator):  # type: ignore[misc]
         batch_size: By default this depends on the number of rows.
         learning_rate: The peak of AdamW's rate.
         weight_decay: AdamW's.
+        lasso: How strongly the default network silences the inputs that do not help.
         column_roles: "number", "category", "date" or "left out", by column name, for the columns
             whose role should not be guessed.
         random_state: Fixes the folds, the initial weights, the batches and dropout.
@@ -51,19 +52,22 @@ class NetEstimator(BaseEstimator):  # type: ignore[misc]
         metadata_: What was saved with an estimator that came from `load`.
     """
 
+    _usual_dropout = 0.0
+
     def __init__(
         self,
         hidden_units: Sequence[int] = (96, 96),
         *,
         activation: Any = "relu",
-        dropout: float = 0.0,
+        dropout: float | None = None,
         model: Model | Callable[[int, int], Model] | None = None,
         loss: Any = None,
         n_networks: int = 5,
         epochs: int | None = None,
         batch_size: int | None = None,
-        learning_rate: float = 0.003,
-        weight_decay: float = 0.05,
+        learning_rate: float = 0.01,
+        weight_decay: float = 0.1,
+        lasso: float = 0.4,
         column_roles: Mapping[str, str] | None = None,
         random_state: Any = None,
         verbose: int = 0,
@@ -78,6 +82,7 @@ class NetEstimator(BaseEstimator):  # type: ignore[misc]
         self.batch_size = batch_size
         self.learning_rate = learning_rate
         self.weight_decay = weight_decay
+        self.lasso = lasso
         self.column_roles = column_roles
         self.random_state = random_state
         self.verbose = verbose
@@ -87,7 +92,7 @@ class NetEstimator(BaseEstimator):  # type: ignore[misc]
         fitted = copy.copy(self)
         fitted._check_parameters()
         fitted._fit(X, y, sample_weight)
-        vars(self).update(vars(fitted))
+        self.__dict__.update(vars(fitted))
         return self
 
     def save(self, path: str | os.PathLike[str], metadata: Mapping[str, Any] | None = None) -> None:
@@ -145,11 +150,18 @@ class NetEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _new_network(self, inputs: Encoded | list[Array], schedule: recipe.Schedule) -> Model:
         loss = None if self.loss is None else copy.deepcopy(losses.get(self.loss))
+        optimizer = recipe.LassoAdamW(schedule.rate(self.learning_rate), self.weight_decay)
         if isinstance(inputs, Encoded):
-            sizes, ending = self._output_sizes(), self._ending(loss)
             network = default_network(
-                inputs, self.hidden_units, self.activation, self.dropout, sizes, ending
+                inputs,
+                self.encoder_.most_bins,
+                self.hidden_units,
+                self.activation,
+                self._usual_dropout if self.dropout is None else self.dropout,
+                self._output_sizes(),
+                self._ending(loss),
             )
+            optimizer.penalise(network.weights[0], self.lasso * self._noise() / len(inputs.numbers))
         else:
             network = self._users_network(inputs[0].shape[1])
         if network.loss is not None and loss is not None:
@@ -157,7 +169,6 @@ class NetEstimator(BaseEstimator):  # type: ignore[misc]
         if network.loss is None:
             loss = loss or self._usual_loss(network)
         if network.recipe is None or loss is not None:
-            optimizer = schedule.optimizer(self.learning_rate, self.weight_decay)
             # "auto" would begin each network on NumPy, though they share their machine code.
             sure = self.model is None and self.loss is None and isinstance(self.activation, str)
             native = sure and not why_unavailable()
@@ -193,7 +204,8 @@ class NetEstimator(BaseEstimator):  # type: ignore[misc]
         for name in "epochs", "batch_size":
             if getattr(self, name) is not None:
                 whole_number(name, getattr(self, name))
-        number("dropout", self.dropout, below=1)
+        number("dropout", self.dropout or 0, below=1)
+        number("lasso", self.lasso)
         number("learning_rate", self.learning_rate)
         number("weight_decay", self.weight_decay)
         if self.model is not None and not callable(self.model):
@@ -259,6 +271,10 @@ class NetEstimator(BaseEstimator):  # type: ignore[misc]
         """Refuse a user's model whose outputs have these shapes, if they do not fit the targets."""
         if shapes != (wanted := [(size,) for size in self._output_sizes()]):
             raise ValueError(f"`model` gives outputs of shape {shapes}, but y needs {wanted}.")
+
+    def _noise(self) -> float:
+        """Return the factor between the next network's loss and a negative log-likelihood."""
+        return 1.0
 
     def _ending(self, loss: losses.Loss | None) -> str | None:
         """Return the activation that ends the default network."""

@@ -12,6 +12,7 @@ from layerkit import losses, special
 from layerkit.estimators.base import NetEstimator
 from layerkit.layers.layer import Promise
 from layerkit.models import Model
+from layerkit.models.graph import Graph
 from layerkit.parameter import Array
 
 
@@ -21,6 +22,8 @@ class NetClassifier(ClassifierMixin, NetEstimator):  # type: ignore[misc]
     Attributes:
         classes_: The sorted labels or, if y has several columns, a list with those of each.
     """
+
+    _usual_dropout = 0.15
 
     def predict_proba(self, X: Any) -> Any:
         """Return each row's probability of each of `classes_`: a list, for several targets."""
@@ -121,7 +124,7 @@ def _encode(labels: Array) -> tuple[Array, Array]:
 
 def _squashed(network: Model) -> list[bool]:
     """Return, for each output, whether it is probabilities. Otherwise it is logits."""
-    graph = network.graph
+    graph = Graph(network.require_topology(), network.dtype, expose_logits=True)
     ends = [graph.producers[output].runs() for output in graph.outputs]
     return [bool(end.promises & (Promise.SIGMOID | Promise.SOFTMAX)) for end in ends]
 

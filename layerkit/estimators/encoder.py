@@ -54,12 +54,14 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.roles_, self.named_ = decided, named
         self.scales_: dict[str, dict[str, Scale]] = {}
         self.labels_: dict[str, list[str]] = {}
+        measured = sum(role.kind in (roles.NUMBER, roles.DATE) for role in decided.values())
+        bins = features.bins_for(_count(frame, rows), measured)
         for name, role in decided.items():
             if role.kind == roles.CATEGORY:
                 codes, texts = cells.labels(frame[name])
                 self.labels_[name] = features.common_labels(codes[rows], texts)
             elif role.used:
-                scales = {part: Scale.learn(v) for part, v in self._parts(frame, name, rows)}
+                scales = {part: Scale.learn(v, bins) for part, v in self._parts(frame, name, rows)}
                 self.scales_[name] = {
                     part: scale
                     for part, scale in scales.items()
@@ -127,6 +129,11 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 next(positions)[:] = scale.position(values)
         self._raise_flags(frame, rows, result.flags)
         return result
+
+    @property
+    def most_bins(self) -> int:
+        """The largest of `encode`'s positions."""
+        return max((len(scale.edges) - 1 for scale in self._scales()), default=0)
 
     def _scales(self) -> list[Scale]:
         return [scale for parts in self.scales_.values() for scale in parts.values()]

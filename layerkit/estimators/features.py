@@ -8,10 +8,10 @@ import numpy as np
 
 from layerkit.parameter import Array
 
-BINS = 16
-MOST_LABELS = 128
-FEWEST_ROWS_PER_LABEL = 2
-SQUASH = 3.0
+_MOST_LABELS = 128
+_FEWEST_ROWS_PER_LABEL = 2
+_MOST_BINS_IN_ALL = 1024
+_TAIL = 3.0  # deviations, beyond which a value's size counts less and less
 _RANGES_BEYOND = 2  # how far outside its training range a number is still believed
 _YEAR = 365.2425
 
@@ -32,7 +32,7 @@ class Scale:
     flagged: bool
 
     @classmethod
-    def learn(cls, values: Array) -> Self:
+    def learn(cls, values: Array, bins: int) -> Self:
         present = np.sort(values[~np.isnan(values)])
         flagged = 0 < len(present) < len(values)
         if not len(present) or present[0] == present[-1]:
@@ -41,7 +41,7 @@ class Scale:
         size = np.abs(present[[0, -1]]).max()  # dividing by it keeps the squares finite
         mean, deviation = (present / size).mean() * size, (present / size).std() * size
         median = present[len(present) // 2]
-        return cls(float(mean), float(deviation), float(median), _edges(present), flagged)
+        return cls(float(mean), float(deviation), float(median), _edges(present, bins), flagged)
 
     @property
     def varies(self) -> bool:
@@ -56,7 +56,7 @@ class Scale:
     def squashed(self, values: Array) -> Array:
         """Like `standardised`, but within the training range, and with long tails drawn in."""
         z = (self._clipped(values, self.edges[0], self.edges[-1]) - self.mean) / self.deviation
-        result: Array = SQUASH * np.arcsinh(z / SQUASH)
+        result: Array = _TAIL * np.arcsinh(z / _TAIL)
         return result
 
     def position(self, values: Array) -> Array:
@@ -70,14 +70,22 @@ class Scale:
         return result
 
 
-def _edges(ordered: Array) -> list[float]:
+def bins_for(rows: int, columns: int) -> int:
+    """Return how many bins each number gets: more with many rows, and fewer with many columns."""
+    bins = 16 if rows < 2000 else 32
+    while bins > 4 and bins * columns > _MOST_BINS_IN_ALL:
+        bins //= 2
+    return bins
+
+
+def _edges(ordered: Array, bins: int) -> list[float]:
     """Return quantiles. A common extreme, such as 0 or a code like -200, gets a bin of its own."""
     first = int(np.searchsorted(ordered, ordered[0], "right"))
     last = int(np.searchsorted(ordered, ordered[-1], "left"))
     common = max(2, len(ordered) // 200)
     start, stop = first * (first >= common), last if len(ordered) - last >= common else len(ordered)
     rest = ordered[start:stop]
-    count = BINS + 1 - (start > 0) - (stop < len(ordered))
+    count = bins + 1 - (start > 0) - (stop < len(ordered))
     inner = rest[np.linspace(0, len(rest) - 1, count).round().astype(int)] if len(rest) else []
     return [float(edge) for edge in np.unique([ordered[0], *inner, ordered[-1]])]
 
@@ -100,9 +108,9 @@ def is_seen_often(part: str, days: Scale) -> bool:
 def common_labels(codes: Array, texts: list[str]) -> list[str]:
     """Return the labels that get a flag. The empty one stands for missing cells."""
     counts = np.bincount(codes + 1, minlength=len(texts) + 1)
-    enough = np.flatnonzero(counts >= FEWEST_ROWS_PER_LABEL)
+    enough = np.flatnonzero(counts >= _FEWEST_ROWS_PER_LABEL)
     ranked = sorted((-counts[index], texts[index - 1] if index else "") for index in enough)
-    return sorted(label for _, label in ranked[:MOST_LABELS])
+    return sorted(label for _, label in ranked[:_MOST_LABELS])
 
 
 def label_indices(codes: Array, texts: list[str], known: list[str]) -> Array:

@@ -32,7 +32,7 @@ class Progress(Callback):
             name = _watched(logs)
             kept = int(np.argmin(self.losses)) if name == "val_loss" else len(self.losses) - 1
             print(
-                f"{self.title} - kept epoch {kept + 1}/{len(self.losses)} - "
+                f"{self.title} - best epoch {kept + 1}/{len(self.losses)} - "
                 f"{name}: {self.losses[kept]:.4g}",
                 file=sys.stderr,
                 flush=True,

@@ -8,16 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from layerkit import callbacks, optimizers
+from layerkit.callbacks.callback import Logs
 from layerkit.models import Model
 from layerkit.optimizers.schedules import CosineDecay
-from layerkit.parameter import Array
+from layerkit.parameter import Array, Parameter
 
-ROWS_SEEN = 300_000
-MOST_EPOCHS = 60
-FEWEST_EPOCHS = 3
-FEWEST_STEPS = 400
-BETA2 = 0.99
-STEPS_PER = 32
 _BLOCK = 256
 
 
@@ -32,18 +27,61 @@ class Schedule:
     @classmethod
     def for_rows(cls, rows: int, batch_size: int | None, epochs: int | None) -> Self:
         """Fill in what is None. Large tables get larger batches and fewer epochs."""
-        usual = int(np.clip(2 ** round(math.log2(rows / STEPS_PER)), 32, 256))
-        size = min(rows, batch_size or usual)
+        size = min(rows, batch_size or int(np.clip(2 ** round(math.log2(rows / 24)), 32, 256)))
         steps = rows // size
-        affordable = int(np.clip(ROWS_SEEN // rows, FEWEST_EPOCHS, MOST_EPOCHS))
-        return cls(size, steps, epochs or max(affordable, FEWEST_STEPS // steps))
+        budget = max(330_000, int(2900 * math.sqrt(rows)))  # rows that a network gets to see
+        return cls(size, steps, epochs or max(3, min(60, budget // rows), 400 // steps))
 
-    def optimizer(self, learning_rate: float, weight_decay: float) -> optimizers.Optimizer:
-        """Return AdamW, with a rate that rises briefly and then falls along a cosine."""
+    def rate(self, peak: float) -> CosineDecay:
+        """Return a learning rate that rises briefly, and then falls along a cosine."""
         steps = self.epochs * self.steps_per_epoch
         warmup = steps // 20
-        rate = CosineDecay(0.0, steps - warmup, warmup_target=learning_rate, warmup_steps=warmup)
-        return optimizers.AdamW(rate, weight_decay, beta_2=BETA2)
+        return CosineDecay(0.0, steps - warmup, warmup_target=peak, warmup_steps=warmup)
+
+
+class LassoAdamW(optimizers.AdamW):
+    """AdamW, plus a group lasso on one kernel, which silences the inputs that do not help.
+
+    The penalty on an input is proportional to the norm of its row. As a regularizer it would be
+    part of the validation loss, and each strength would need its own machine code.
+    """
+
+    def __init__(self, learning_rate: Any, weight_decay: float) -> None:
+        super().__init__(learning_rate, weight_decay, beta_2=0.99)
+        self.kernel: Parameter | None = None
+        self.strength = Parameter(np.float32(0), "strength", trainable=False)
+
+    def penalise(self, kernel: Parameter, strength: float) -> None:
+        self.kernel = kernel
+        self.strength.assign(strength)
+
+    def update_step(self, gradient: Array, variable: Parameter, learning_rate: Array) -> None:
+        if variable is self.kernel:
+            w = variable.value
+            sizes = np.sqrt((w * w).mean(axis=1, keepdims=True) + 1e-8)
+            gradient = gradient + w * (self.strength.value / sizes)
+        super().update_step(gradient, variable, learning_rate)
+
+
+class BestEpochs(callbacks.Callback):
+    """Ends with the mean of the weights of the `count` epochs with the lowest validation loss.
+
+    On a small validation set, the single best epoch is partly luck.
+    """
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.best: list[tuple[float, int, list[Array]]] = []
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        if len(self.best) < self.count or logs["val_loss"] < self.best[-1][0]:
+            self.best.append((logs["val_loss"], epoch, self.model.get_weights()))
+            self.best = sorted(self.best, key=lambda entry: entry[0])[: self.count]
+
+    def on_train_end(self, logs: Logs) -> None:
+        if self.best:
+            versions = zip(*(weights for _, _, weights in self.best), strict=True)
+            self.model.set_weights([np.mean(each, axis=0) for each in versions])
 
 
 def train(
@@ -55,13 +93,13 @@ def train(
     schedule: Schedule,
     watchers: Sequence[callbacks.Callback],
 ) -> dict[str, list[float]]:
-    """Train on the rows that are not held, keep the best epoch's weights, and return the logs."""
+    """Train on the rows that are not held, keep the best epochs' weights, and return the logs."""
 
     def part(rows: Array) -> tuple[Any, Any, Array]:
         return [x[rows] for x in inputs], [y[rows] for y in targets], weights[rows]
 
     x, y, sample_weight = part(~held)
-    best = [callbacks.EarlyStopping(patience=schedule.epochs)] if held.any() else []
+    best = [BestEpochs(int(np.clip(0.15 * schedule.epochs, 1, 10)))] if held.any() else []
     history = network.fit(
         x,
         y,

@@ -54,11 +54,16 @@ class NetRegressor(RegressorMixin, NetEstimator):  # type: ignore[misc]
         return {name: np.asarray(getattr(self, name)).tolist() for name in _LEARNED}
 
     def _set_target_state(self, state: dict[str, Any]) -> None:
-        vars(self).update({name: np.array(state[name])[()] for name in _LEARNED})
+        self.__dict__.update({name: np.array(state[name])[()] for name in _LEARNED})
         self.slopes_ = self.slopes_.reshape(-1, len(self.target_mean_))
 
     def _output_sizes(self) -> list[int]:
         return [len(self.target_mean_)]
+
+    def _noise(self) -> float:
+        # For squared errors that is twice the noise's variance, which earlier networks measured.
+        best = [min(history["val_loss"]) for history in self.histories_ if "val_loss" in history]
+        return 2 * min(1.0, float(np.median(best))) if best else 0.3
 
     def _usual_loss(self, network: Model) -> Any:
         return "mse"
