@@ -188,7 +188,10 @@ class Model(Network):
         level = progress.level(verbose)
         objective, feed = feeds.for_evaluation(self, x, y, sample_weight, batch_size, steps)
         pays = feeds.is_worth_compiling(objective, feed)
-        logs, self.engine = fitting.evaluate(objective, feed, pays, CallbackList(callbacks, self))
+        any_size = batch_size is None and not is_stream(x)
+        logs, self.engine = fitting.evaluate(
+            objective, feed, pays, CallbackList(callbacks, self), any_size=any_size
+        )
         if level:
             print(progress.describe(logs))
         return logs if return_dict else only_or_all(list(logs.values()))

@@ -200,6 +200,7 @@ def evaluate(
     callbacks: CallbackList,
     pace: Pace | None = None,
     runner_for: Callable[[StepFunction, Layout], Runner] | None = None,
+    any_size: bool = False,
 ) -> tuple[Logs, str]:
     """Return the loss and the metrics, and the engine that measured them."""
     callbacks.call("on_test_begin", {})
@@ -215,7 +216,11 @@ def evaluate(
         for data, size, may_compile in parts:
             if data.layout != layout:
                 runner, layout = runner_for(evaluation_step, data.layout), data.layout
-            sums = sum_over(runner, data.arrays, data.rows, size, pace, pays and may_compile, sums)
+            runs = objective.pieces(data.rows, size) if any_size and pays else [(data.rows, size)]
+            for run, run_size in runs:
+                sums = sum_over(
+                    runner, data.arrays, run, run_size, pace, pays and may_compile, sums
+                )
             rows += len(data.rows)
     logs = _last(objective.logs(data.layout, sums, rows))
     callbacks.call("on_test_end", logs)

@@ -25,8 +25,13 @@ def of_weights(objective: Objective, data: Data, per_example: bool) -> Outcome:
     size, rows = objective.roomy_batch, len(data.rows)
     if not per_example:
         runner = objective.runner(_summed_step, data.layout)
-        pace, pays = Pace(objective.step_seconds(size)), objective.compiling_pays(rows / size, size)
-        sums = sum_over(runner, data.arrays, data.rows, size, pace, pays)
+        pace, pays = (
+            Pace(objective.step_seconds(size)),
+            objective.inspecting_pays(rows / size, size),
+        )
+        sums: list[Array] = []
+        for run, run_size in objective.pieces(data.rows, size) if pays else [(data.rows, size)]:
+            sums = sum_over(runner, data.arrays, run, run_size, pace, pays, sums)
         return [np.asarray(total[0] / rows, objective.graph.dtype) for total in sums], runner.engine
     if all(map(_can_keep_batch, objective.graph.layers)):
         runner = objective.runner(_per_example_step, data.layout)

@@ -85,6 +85,7 @@ class Objective:
         self.wanted: frozenset[int] = frozenset()
         self.weights = network.weights
         self._snapshot: Snapshot | None = None
+        self._steps_inspected = 0.0
         self._runners: dict[tuple[StepFunction, Layout], Runner] = {}
         self._measures: dict[tuple[bool, ...], list[list[Measure]]] = {}
         self._work_per_row = self.graph.work_per_row()
@@ -180,6 +181,25 @@ class Objective:
     def compiling_pays(self, steps: float, batch_size: int) -> bool:
         """Whether this many steps are worth compiling."""
         return steps > self.steps_before_compiling(batch_size)
+
+    def inspecting_pays(self, steps: float, batch_size: int) -> bool:
+        """The same for `evaluate` and `gradients`, where many small calls add up."""
+        self._steps_inspected += max(steps, 1)
+        return self.compiling_pays(self._steps_inspected, batch_size)
+
+    def pieces(self, rows: Array, batch_size: int) -> list[tuple[Array, int]]:
+        """Cut rows into runs of whole batches of a few fixed sizes, each with its size.
+
+        Then a new number of rows needs no new machine code. Only built-in layers and losses are
+        known not to care about the size of a batch.
+        """
+        if self.recipe.engine == "numpy" or not (self._snapshot and self._snapshot.complete):
+            return [(rows, batch_size)]
+        runs = []
+        for size in (batch_size, 16, 1):
+            whole = len(rows) - len(rows) % size
+            runs, rows = [*runs, (rows[:whole], size)], rows[whole:]
+        return [run for run in runs if len(run[0])]
 
     def forward(
         self,

@@ -255,6 +255,14 @@ def test_a_layer_that_depends_on_the_batch_sees_the_batches_that_were_asked_for(
     np.testing.assert_allclose(*outputs, rtol=1e-5, atol=1e-5)
 
 
+def test_repeated_evaluation_compiles_for_a_few_sizes_only(compilations):
+    model, reference = model_with(engine="auto"), model_with(engine="numpy")
+    for rows in range(1, 2000, 7):
+        ours, expected = (m.evaluate(X[:rows], Y[:rows], verbose=0) for m in (model, reference))
+        assert ours == pytest.approx(expected, rel=1e-5)
+    assert (model.engine, len(compilations)) == ("native", 3)
+
+
 def test_an_index_out_of_range_is_an_error_on_both_engines(engine):
     layer = Apply(lambda layer, x: np.take_along_axis(x, (x > 2).astype(int) * 10**9, axis=1))
     model = model_with(layer, engine=engine)
