@@ -12,10 +12,11 @@ import numpy as np
 
 from layerkit.compiler.indexing import Shape
 from layerkit.compiler.kernels import Port
-from layerkit.compiler.program import Node, Program, in_order, rewrite
+from layerkit.compiler.program import Node, Program, contents, in_order, rewrite
 from layerkit.compiler.tracer import trace
 from layerkit.compiler.tracer.lookups import gather
 from layerkit.compiler.tracer.stand_in import StandIn
+from layerkit.parameter import Array
 
 ANY_NUMBER_OF_ROWS = 2**40
 FLAG = ((), np.dtype(bool))
@@ -28,6 +29,31 @@ class Loop(NamedTuple):
     ports: tuple[Port, ...]
     rows: int
     many_steps: bool
+
+
+def without_settings(step: Program) -> tuple[Program, list[Array]]:
+    """Turn the numbers in scalar arithmetic into inputs, which come first, and return their values.
+
+    These are settings such as a schedule's rate. Reading them costs nothing beside the work on
+    arrays, and a search over them can then reuse one compilation.
+    """
+    settings: dict[Node, Array] = {}
+
+    def as_input(node: Node) -> Node:
+        if node.op != "constant" or node.dtype.kind != "f":
+            return node
+        setting = Node("input", (), (), node.dtype, len(step.inputs) + len(settings))
+        settings[setting] = contents(node).copy()
+        return setting
+
+    def replace(old: Node, args: list[Node]) -> Node:
+        if old.is_elementwise and not old.shape:
+            return old.with_args(map(as_input, args))
+        return old.with_args(args) if args else old
+
+    new, count = rewrite(step.updates + step.results, replace), len(step.inputs)
+    program = Program((*settings, *step.inputs), (*settings, *new[:count]), tuple(new[count:]))
+    return program, list(settings.values())
 
 
 def summing(step: Program, strides: Sequence[Shape], many_steps: bool) -> Loop:

@@ -5,8 +5,10 @@ stay in cache from one kernel to the next, and threads can take tasks in any ord
 depends on the number of threads, so neither do the results.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 
 from layerkit.compiler.kernels import Access, Buffer, Kernel
 from layerkit.compiler.simplify import BLOCK, LONG_SUM
@@ -49,6 +51,29 @@ def _conflicts(first: Kernel, second: Kernel) -> Iterator[tuple[Access, Access]]
         yield from ((a, b) for a in ones for b in others if a.buffer.memory is b.buffer.memory)
 
 
+def _line_up(first: Kernel, first_axis: int, second: Kernel, second_axis: int) -> bool:
+    """Whether, split along these axes, each task of one meets only the same task of the other."""
+    return all(
+        a.buffer is b.buffer and a.copies(first_axis) & b.copies(second_axis)
+        for a, b in _conflicts(first, second)
+    )
+
+
+def _dependencies(kernels: list[Kernel]) -> dict[Kernel, set[Kernel]]:
+    """For each kernel: the last writers of what it uses, and the readers of what it overwrites."""
+    needs: dict[Kernel, set[Kernel]] = {}
+    writer: dict[Buffer, Kernel] = {}
+    readers: dict[Buffer, set[Kernel]] = defaultdict(set)
+    for kernel in kernels:
+        needs[kernel] = {writer[b.memory] for b in kernel.buffers if b.memory in writer}
+        for access in kernel.reads:
+            readers[access.buffer.memory].add(kernel)
+        for access in kernel.writes:
+            needs[kernel] |= readers.pop(access.buffer.memory, set()) - {kernel}
+            writer[access.buffer.memory] = kernel
+    return needs
+
+
 def _splittable(kernel: Kernel) -> list[int]:
     if kernel.block:
         return [kernel.rank]
@@ -67,10 +92,9 @@ class _Planner:
         self.lasting &= made
         self.written = {access.buffer.memory for kernel in kernels for access in kernel.writes}
         # The kernels still to be placed, each with the earlier ones that it must follow.
-        self.waiting = {
-            kernel: [earlier for earlier in kernels[:position] if any(_conflicts(earlier, kernel))]
-            for position, kernel in enumerate(kernels)
-        }
+        self.waiting = _dependencies(kernels)
+        self.line_up = cache(_line_up)
+        self.splittable = {kernel: _splittable(kernel) for kernel in kernels}
 
     def plan(self) -> list[Phase]:
         phases: list[Phase] = []
@@ -107,7 +131,12 @@ class _Planner:
         if not must_split and any(self._gain(rival) > self._gain(best) for rival in rivals):
             return Phase([first])
         best.threaded = self.cycles >= LEAST_SHARED_CYCLES and self._gain(best) > 0
-        return best if best.threaded or must_split else Phase([first])
+        # Pass over a long chain that gains nothing in strides, to keep planning quick.
+        return (
+            best
+            if best.threaded or must_split
+            else Phase(best.kernels[: 1 + len(best.kernels) // 8])
+        )
 
     def _cuts(self, kernel: Kernel) -> Iterator[tuple[int, int]]:
         panel = self.vectors.panel
@@ -127,17 +156,13 @@ class _Planner:
 
     def _grow(self, first: Kernel, axis: int, chunk: int) -> Phase:
         phase = Phase([first], {first: axis}, first.extents[axis], chunk)
-        for kernel, needs in self.waiting.items():
-            needs = [earlier for earlier in needs if earlier in self.waiting]
-            if kernel is first or any(earlier not in phase.split for earlier in needs):
+        for kernel, all_needs in self.waiting.items():
+            needs = self.waiting.keys() & all_needs
+            if kernel is first or not phase.split.keys() >= needs:
                 continue
-            for axis in _splittable(kernel):
+            for axis in self.splittable[kernel]:
                 fits = kernel.extents[axis] == phase.extent and self._allows(kernel, axis, chunk)
-                if fits and all(
-                    a.buffer is b.buffer and a.copies(phase.split[earlier]) & b.copies(axis)
-                    for earlier in needs
-                    for a, b in _conflicts(earlier, kernel)
-                ):
+                if fits and all(self.line_up(k, phase.split[k], kernel, axis) for k in needs):
                     phase.kernels.append(kernel)
                     phase.split[kernel] = axis
                     break

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from layerkit.compiler.batches import Loop, collecting, summing
+from layerkit.compiler.batches import Loop, collecting, summing, without_settings
 from layerkit.compiler.indexing import Shape
 from layerkit.compiler.program import Program, supports
 from layerkit.compiler.rows import batch_axes
@@ -30,6 +30,7 @@ Wrapper = Callable[[Program, Sequence[Shape], bool], Loop]
 class _Code(NamedTuple):
     executable: Executable
     step: Program
+    state: list[Array]
     idle_frames: list[Frame]
 
 
@@ -201,7 +202,9 @@ class NativeEngine:
                 step = self.program(like, rows, code.step if code else None)
                 if code is None or code.step is not step:
                     strides = [tuple(s // array.itemsize for s in array.strides) for array in like]
-                    code = _Code(executable_for(wrap(step, strides, many_steps)), step, [])
+                    general, settings = without_settings(step)
+                    executable = executable_for(wrap(general, strides, many_steps))
+                    code = _Code(executable, step, [*settings, *self.state], [])
                 if len(self.codes) >= MOST_KEPT:
                     self.codes.clear()
                 self.codes[key] = code
@@ -219,7 +222,7 @@ class NativeEngine:
             try:
                 frame = code.idle_frames.pop()
             except IndexError:
-                frame = Frame(code.executable, self.state)
+                frame = Frame(code.executable, code.state)
             frame.aim(addresses, steps, first_row, passes, rows, frames[0] if frames else None)
             frames.insert(0, frame)
         return frames

@@ -59,6 +59,9 @@ class Recorder:
             frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
             cause = error.__cause__ or error  # NumPy wraps some errors in its own
             is_known = isinstance(cause, UnsupportedError)
+            is_ours = frames[-1].f_globals["__name__"].startswith("layerkit.layers")
+            if isinstance(cause, ValueError) and is_ours:  # bad input, on any engine
+                raise
             reason = str(cause) if is_known else f"tracing it raised {error!r}"
             self._refuse(self._innermost_part(reversed(frames)), reason)
         finally:

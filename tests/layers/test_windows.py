@@ -5,7 +5,6 @@ import pytest
 
 import layerkit as lk
 from layerkit import layers as L
-from layerkit.errors import CompileError
 
 
 def model_of(shape, *stack, engine="numpy"):
@@ -176,5 +175,5 @@ def test_a_convolution_refuses_other_channels(built, given):
 
 def test_data_too_short_for_a_window_is_refused(engine):
     model = model_of((None, 1), L.Conv1D(2, 5), engine=engine)
-    with pytest.raises(CompileError if engine == "native" else ValueError, match="does not fit"):
+    with pytest.raises(ValueError, match="does not fit"):
         model.predict(np.ones((2, 4, 1)))

@@ -263,6 +263,17 @@ def test_repeated_evaluation_compiles_for_a_few_sizes_only(compilations):
     assert (model.engine, len(compilations)) == ("native", 3)
 
 
+def test_another_schedule_or_weight_decay_does_not_recompile(compilations):
+    for rate, decay in ((0.01, 0.1), (0.02, 0.5)):
+        models = []
+        for engine in ("numpy", "native"):
+            schedule = lk.optimizers.schedules.CosineDecay(rate, decay_steps=int(1 / rate))
+            models.append(model_with(engine=engine, optimizer=lk.optimizers.AdamW(schedule, decay)))
+            models[-1].fit(X[:320], Y[:320], verbose=0)
+        assert_same_weights(*models, 1e-5)
+    assert len(compilations) == 1
+
+
 def test_an_index_out_of_range_is_an_error_on_both_engines(engine):
     layer = Apply(lambda layer, x: np.take_along_axis(x, (x > 2).astype(int) * 10**9, axis=1))
     model = model_with(layer, engine=engine)
