@@ -24,7 +24,7 @@ from benchmarks.suites import (
 
 SUITES = [
     *(training, features, random, convolution, layers),
-    *(predict, startup, interfaces, busy, memory, large, cluster, gradcheck),
+    *(predict, startup, interfaces, busy, memory, large, cluster, gradcheck, tables),
 ]
 AVX2 = {
     "LAYERKIT_CPU": "haswell",
