@@ -39,6 +39,8 @@ class ColumnReader:
         kind = known.kind if known else self._likely_kind(name, cells)
         if kind == "number" and not known and not may_be_numbers:
             kind = "text"
+        if known and cells.empty:
+            self.notes.append(f"Column {quoted(name)} has no values.")
         if kind == "text":
             return self._text(name, known)
         if kind == "number":
@@ -166,10 +168,15 @@ class ColumnReader:
         has_commas = undecided.str.contains(",").any()
         if self.separator is None and not has_commas and "," not in self._marks:
             return "."  # A workbook stores its numbers with a point. Only typed text may differ.
-        if len(self._marks) == 1 and (self.separator or has_commas):
-            return next(iter(self._marks))
-        if self.like and self.like.decimal and self.like.separator == self.separator:
-            return self.like.decimal
+        marks = self._marks
+        if not marks and self.like and self.like.decimal and self.like.separator == self.separator:
+            marks = {self.like.decimal}
+        if len(marks) == 1 and (self.separator or has_commas):
+            (mark,) = marks
+            # Beside 955, a 1,056 may be thousands even where other columns have decimal commas.
+            beside_hundreds = numbers.digits.str.fullmatch(r"[1-9]\d\d").any()
+            if not (mark == "," and has_commas and beside_hundreds):
+                return mark
         if not has_commas and self.separator != ";" and not self._marks:
             if self.separator != ",":
                 self.notes.append(

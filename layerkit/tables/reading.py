@@ -138,8 +138,7 @@ def _named_by_position(
     without_target = [name for name in like.names if name != like.target]
     for names in (like.names, without_target):
         if used <= len(names) <= cells.shape[1] and set(like.columns) <= set(names):
-            if like.has_header:
-                notes.append("There is no header, so the columns are taken in the training order.")
+            notes.append("With no names to match, the columns are taken in the training order.")
             return cells.iloc[:, : len(names)].set_axis(names, axis="columns")
     raise TableError(
         f"Line {cells.index[0]} has {used} fields and no names to match them by. The training file "
@@ -150,12 +149,11 @@ def _named_by_position(
 def _renamed(cells: pd.DataFrame, like: Schema) -> pd.DataFrame:
     """Spell the columns as the earlier table did."""
     others = [name for name in cells if name not in like.names]
-    spellings = {
-        find_column(name, others or cells, by_position=False): name
-        for name in like.columns
-        if name not in cells
-    }
-    renamed = cells.rename(columns=spellings)
-    for name in like.columns.keys() - set(renamed):
-        raise TableError(f"There is no column {quoted(name)}.")
-    return renamed
+    spellings = {}
+    for name in like.columns:
+        if name not in cells:
+            if not others:
+                raise TableError(f"There is no column {quoted(name)}, which the model needs.")
+            others.remove(written := find_column(name, others, by_position=False))
+            spellings[written] = name
+    return cells.rename(columns=spellings)

@@ -65,4 +65,6 @@ def find_column(wanted: str, names: Iterable[str], by_position: bool = True) -> 
     else:
         listed = ", ".join(map(quoted, names[:20])) + (", ..." if len(names) > 20 else "")
         advice = f"The columns are {listed}."
+    if not wanted.isascii() and not nearest:
+        advice += " If they are garbled, pass --encoding."
     raise TableError(f"There is no column {quoted(wanted)}. {advice}")

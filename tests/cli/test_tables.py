@@ -113,7 +113,7 @@ def test_time_holds_out_the_latest_rows_and_evaluate_agrees(run, flats):
 
 
 def test_column_options_and_refit(run, flats):
-    options = "--ignore", "day", "--keep", "id", "--refit", "-o", "m.lk"
+    options = "--ignore", "day", "--time", "day", "--keep", "id", "--refit", "-o", "m.lk"
     assert "trained on 297 rows" in run("train", "flats.csv", "--target", "price", *options)
     estimator = estimators.load("m.lk")
     assert (estimator.column_roles_["day"], estimator.column_roles_["id"]) == ("left out", "number")

@@ -64,6 +64,8 @@ def test_an_empty_column_keeps_its_kind(later):
         (HEADER + "03/04/2024;3 lb;7;NA;\n", "is in lb, but in training it had kg"),
         (HEADER + "7;3;7;NA;\n", "Line 2: '7' is not a date"),
         ("Day;Wieght;Code;Land\n03/04/2024;1;7;NA\n", "no column 'Weight'. Did you mean 'Wieght'"),
+        ("Day;Code;Land\n03/04/2024;7;NA\n", "no column 'Weight', which the model needs"),
+        (HEADER + ";1,056;7;NA;\n;955;7;NA;\n", "Line 2: '1,056'.*--decimal"),
         ("03/04/2024;1;7\n", "3 fields and no names"),
     ],
 )

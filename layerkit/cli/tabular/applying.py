@@ -68,7 +68,7 @@ def predict(arguments: Namespace) -> None:
         output = output.add_suffix(" (new)")
     output = pd.concat([table.cells, output], axis="columns")
 
-    for line in (f"Read {len(output):,} rows of {arguments.data} ({table.source}).", *table.notes):
+    for line in (f"Rows: {len(output):,}, from {arguments.data} ({table.source}).", *table.notes):
         print(printable(line), file=sys.stderr)
     if arguments.output:
         with replacing(arguments.output) as file:
@@ -113,4 +113,4 @@ def _respelled(cells: pd.Series, known: list[str], fate: str, notes: list[str]) 
 
 
 def _essence(label: str) -> str:
-    return re.sub(r"^0*(\d+)(?:\.0)?$", r"\1", normal(label))
+    return re.sub(r"^0*(\d+)(?:\.0)?$", r"\1", normal(label).removesuffix("."))

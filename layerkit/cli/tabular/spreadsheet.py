@@ -18,7 +18,7 @@ def write_csv(frame: pd.DataFrame, file: BinaryIO, for_excel: bool) -> None:
     if for_excel and any(c.str.contains(r"[^\x00-\x7f]").any() for c in (names, *texts.values())):
         file.write("\ufeff".encode())
     safe = pd.DataFrame(dict(frame.items()) | texts).set_axis(names, axis="columns")
-    safe.to_csv(file, index=False, encoding="utf-8", lineterminator="\n", float_format="%.15g")
+    safe.to_csv(file, index=False, encoding="utf-8", lineterminator="\n")
 
 
 def _inert(cells: pd.Series) -> pd.Series:

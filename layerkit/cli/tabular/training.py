@@ -13,7 +13,7 @@ from layerkit.cli.tabular.summary import Summary
 from layerkit.estimators import NetClassifier, NetRegressor, TableEncoder
 from layerkit.tables import Schema, load_table
 from layerkit.tables.options import quoted
-from layerkit.tables.schema import find_column
+from layerkit.tables.schema import find_column, folded
 
 _NETWORK = "hidden_units", "n_networks", "epochs", "batch_size", "learning_rate", "dropout"
 
@@ -74,9 +74,9 @@ def _read(arguments: Namespace) -> tuple[pd.DataFrame, Schema, Summary]:
     """Return the rows that can be used."""
     if arguments.refit and not arguments.output:
         raise ValueError("--refit changes only the saved model, so it needs -o model.lk.")
-    table = load_table(
-        arguments.data, reading_options(arguments, arguments.text + arguments.ignore)
-    )
+    # An ignored column may hold anything, unless it also orders the rows.
+    unread = [name for name in arguments.ignore if folded(name) != folded(arguments.time or "")]
+    table = load_table(arguments.data, reading_options(arguments, arguments.text + unread))
     frame, schema, summary = table.frame, table.schema, Summary.of(arguments.data, table)
     summary.target = schema.target = target = find_column(arguments.target, frame)
     if any(find_column(name, frame) == target for name in arguments.ignore + arguments.keep):
