@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from layerkit.layers import Identity, Layer, caching
+from layerkit.layers import Flatten, Identity, Layer, Reshape, caching
 from layerkit.layers.layer import Promise
 from layerkit.layers.symbolic import Shape, Tensor
 from layerkit.models.topology import Topology
@@ -65,9 +65,17 @@ class Graph:
         self._families: dict[Layer, list[Layer]] = {}
         self.outputs = self._open(topology, list(range(self.input_count)), None)
         self.layers = list(dict.fromkeys(operation.layer for operation in self.operations))
+        self.producers = {operation.result: operation for operation in self.operations}
         if expose_logits:
             self.operations = [part for whole in self.operations for part in self._split(whole)]
-        self.producers = {operation.result: operation for operation in self.operations}
+            self.producers = {operation.result: operation for operation in self.operations}
+
+    def origin(self, value: int) -> Operation | None:
+        """Return the operation that computed a value's numbers, before any change of shape."""
+        operation = self.producers.get(value)
+        while operation and type(operation.layer) in (Reshape, Flatten, Identity):
+            operation = self.producers.get(operation.sources[0])
+        return operation
 
     def note_sublayers(self) -> None:
         """Spare each step the search for sublayers. Call this again after users' code has run."""
@@ -94,10 +102,8 @@ class Graph:
         return self.size - 1
 
     def _split(self, whole: Operation) -> list[Operation]:
-        if (
-            whole.result not in self.outputs
-            or Promise.ENDS_IN_ACTIVATION not in whole.layer.promises
-        ):
+        is_last = any(whole is self.origin(output) for output in self.outputs)
+        if not is_last or Promise.ENDS_IN_ACTIVATION not in whole.layer.promises:
             return [whole]
         logits = self._new_value()
         return [

@@ -6,19 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from layerkit import losses, metrics, special
-from layerkit.layers import Identity, caching, probing
+from layerkit import layers, losses, metrics, special
+from layerkit.layers import caching, probing
+from layerkit.layers.activations import Activated
 from layerkit.layers.kernel_layer import KernelLayer
 from layerkit.layers.layer import Promise
 from layerkit.layers.logits import SigmoidToSoftmax, SoftmaxToSigmoid
 from layerkit.layers.symbolic import Shape
-from layerkit.models.graph import Graph
+from layerkit.models.graph import Graph, Operation
 from layerkit.parameter import Array, members
 from layerkit.training.recipe import MetricChoice
 
 _SQUASHING = Promise.SIGMOID | Promise.SOFTMAX
 # For each activation that a loss can expect, what leads to its logits from the other one's.
 _BRIDGES = {Promise.SIGMOID: SoftmaxToSigmoid(), Promise.SOFTMAX: SigmoidToSoftmax()}
+# These give logits when they are given logits.
+_PASSING = {
+    *(layers.Identity, layers.Reshape, layers.Flatten, layers.Dropout),
+    *(layers.MaxPooling1D, layers.AveragePooling1D, layers.MaxPooling2D, layers.AveragePooling2D),
+    *(layers.GlobalMaxPooling1D, layers.GlobalAveragePooling1D),
+    *(layers.GlobalMaxPooling2D, layers.GlobalAveragePooling2D),
+}
+_STANDARDIZING = layers.BatchNormalization, layers.LayerNormalization
 
 
 @dataclass(frozen=True)
@@ -38,9 +47,10 @@ class Head:
         self, graph: Graph, value: int, name: str, shape: Shape, loss: losses.Loss, factor: float
     ) -> None:
         self.value, self.name, self.shape, self.loss, self.factor = value, name, shape, loss, factor
-        self.dtype = graph.dtype
-        self.last = graph.producers.get(value)
-        self.check()
+        self.graph, self.dtype, self.last = graph, graph.dtype, graph.origin(value)
+        last = graph.producers.get(value)
+        if last and type(last.layer) not in _STANDARDIZING:
+            self._check(last)  # `check` does the rest before each run, so such a file still loads
         self._probe(loss)
 
     def _examples(self) -> tuple[Array, Array]:
@@ -59,12 +69,13 @@ class Head:
                 "Average over the last axis only."
             )
 
-    def _squashing(self) -> Promise:
-        """Return whether the output comes from a sigmoid, from a softmax, or from neither."""
-        layer = self.last.runs() if self.last else None
-        if layer is None or getattr(layer, "axis", -1) not in (-1, len(self.shape) - 1):
+    def _squashing(self, last: Operation | None) -> Promise:
+        """Return whether `last` makes the output a sigmoid, a softmax, or neither."""
+        layer = last and _final_layer(last)
+        if not last or not layer or getattr(layer, "axis", -1) not in (-1, len(last.shape) - 1):
             return Promise.NONE
-        return layer.promises & _SQUASHING
+        same_classes = last.shape[-1] == self.shape[-1]
+        return layer.promises & (_SQUASHING if same_classes else Promise.SIGMOID)
 
     @property
     def gives_logits(self) -> bool:
@@ -72,7 +83,13 @@ class Head:
 
     def check(self) -> None:
         """Refuse an output and a loss that would train without complaint but learn wrongly."""
-        squashing, loss = self._squashing(), type(self.loss).__name__
+        last = self.graph.producers.get(self.value)
+        while last and type(_final_layer(last)) in _PASSING and not _is_linear(last):
+            last = self.graph.producers.get(last.sources[0])
+        self._check(last)
+
+    def _check(self, last: Operation | None) -> None:
+        squashing, loss = self._squashing(last), type(self.loss).__name__
         categorical = isinstance(self.loss, losses.CategoricalCrossentropy)
         if self.shape[-1] == 1 and (squashing is Promise.SOFTMAX or categorical):
             raise ValueError(
@@ -87,9 +104,7 @@ class Head:
                 f"probabilities, but {loss} has from_logits=True. Set from_logits=False, or "
                 "remove the activation."
             )
-        last = self.last
-        linear = last and isinstance(last.layer, KernelLayer) and type(last.runs()) is Identity
-        if linear and not self.gives_logits:
+        if last and _is_linear(last) and not self.gives_logits:
             raise ValueError(
                 f"'{self.name}' has no activation, so it gives logits, but {loss} expects "
                 f"probabilities. Use {loss}(from_logits=True), or add "
@@ -109,11 +124,11 @@ class Head:
                 f"has shape {output_shape[1:]}."
             )
         bridge = None
-        if self.last and loss.promises in _BRIDGES and (squashing := self._squashing()):
+        if self.last and loss.promises in _BRIDGES and (squashing := self._squashing(self.last)):
             value = self.last.sources[0]
             forward, backward = loss.forward_logits, loss.backward_logits
             bridge = None if squashing is loss.promises else _BRIDGES[loss.promises]
-        given = values[value].astype(self.dtype, copy=False)
+        given = values[value].astype(self.dtype, copy=False).reshape(output_shape)
         if bridge:
             given, bridge_cache = caching.record([bridge], bridge.forward, given)
         scores, cache = caching.record(loss.family(), forward, y_true, given)
@@ -129,7 +144,7 @@ class Head:
                 )
             if bridge:
                 dx = caching.replay(bridge_cache, bridge.backward, dx)
-            return dx.astype(self.dtype, copy=False)
+            return dx.astype(self.dtype, copy=False).reshape(values[value].shape)
 
         return losses.per_example_mean(scores), value, gradient
 
@@ -162,3 +177,18 @@ class Head:
                 seen = special.softmax(y_pred) if categorical else special.sigmoid(y_pred)
             results += measure.metric.totals(y_true, seen, weight if measure.weighted else ones)
         return results
+
+
+def _final_layer(operation: Operation) -> layers.Layer:
+    """Return the layer that makes an operation's result, which may be its activation."""
+    layer = operation.runs()
+    if isinstance(layer, Activated) and Promise.ENDS_IN_ACTIVATION in layer.promises:
+        return layer.activation
+    return layer
+
+
+def _is_linear(operation: Operation) -> bool:
+    """Return whether an operation's result plainly is no probability."""
+    if isinstance(operation.layer, KernelLayer):
+        return type(_final_layer(operation)) is layers.Identity
+    return type(operation.layer) in _STANDARDIZING

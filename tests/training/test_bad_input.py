@@ -75,6 +75,33 @@ def test_outputs_and_losses_that_do_not_match(ending, loss, message):
         lk.Sequential([lk.Input((4,)), *ending]).compile(loss=loss)
 
 
+@pytest.mark.parametrize(
+    "after",
+    [
+        layers.Flatten,
+        layers.GlobalAveragePooling1D,
+        lambda: layers.Dropout(0.1),
+        lambda: layers.Activation("linear"),
+    ],
+)
+@pytest.mark.parametrize(("activation", "from_logits"), [(None, False), ("sigmoid", True)])
+def test_a_mismatch_is_seen_through_later_layers(after, activation, from_logits):
+    model = lk.Sequential([lk.Input((2, 2)), layers.Dense(3, activation), after()])
+    x, y = np.ones((1, 2, 2)), np.ones((1, *model.output_shape[1:]))
+    model.compile(loss=losses.BinaryCrossentropy(from_logits))
+    with pytest.raises(ValueError, match=f"from_logits={not from_logits}"):
+        model.fit(x, y, verbose=0)
+    model.compile(loss=losses.BinaryCrossentropy(not from_logits))
+    model.fit(x, y, verbose=0)
+
+
+def test_standardized_outputs_are_no_probabilities():
+    model = lk.Sequential([lk.Input((4,)), layers.Dense(3, "relu"), layers.BatchNormalization()])
+    model.compile(loss="categorical_crossentropy")
+    with pytest.raises(ValueError, match="from_logits=True"):
+        model.fit(X, np.ones((len(X), 3)), verbose=0)
+
+
 def test_any_numeric_container_gives_the_same_result_and_is_not_modified(engine):
     class Scribbler(layers.Identity):
         def forward(self, x, training=False):

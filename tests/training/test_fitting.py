@@ -160,6 +160,19 @@ def test_huge_logits(form, activation, loss, expected, gradient, engine):
     np.testing.assert_allclose(model.input_gradients(x, y), [[gradient, -gradient]])
 
 
+@pytest.mark.parametrize(
+    ("activation", "loss", "shape"),
+    [("sigmoid", "binary_crossentropy", (2, 1)), ("softmax", "categorical_crossentropy", (1, 2))],
+)
+def test_huge_logits_before_a_reshape(activation, loss, shape, engine):
+    model = passing_on(2, activation)
+    model.add(layers.Reshape(shape))
+    model.compile(loss=loss, engine=engine)
+    x, y, slope = [[1000.0, -1000.0]], np.reshape([0, 1], (1, *shape)), 1 / shape[0]
+    assert model.evaluate(x, y, verbose=0) == 2000 * slope
+    np.testing.assert_allclose(model.input_gradients(x, y), [[slope, -slope]])
+
+
 def test_huge_logits_of_sigmoids_under_categorical_crossentropy(engine):
     model = passing_on(2, "sigmoid")
     model.compile(loss="categorical_crossentropy", engine=engine)
