@@ -55,6 +55,8 @@ def padded_layout(shape: Shape, lane: int, vectors: Vectors, in_panels: bool) ->
         if axis != lane:
             strides[axis], size = size, size * shape[axis]
     if in_panels:
+        # Panels a power of two apart would compete for the same few places in the cache.
+        size += vectors.panel * (size // vectors.panel % 16 == 0)
         return Layout(tuple(strides), lane, size * math.ceil(length / vectors.panel), True, size)
     return Layout(tuple(strides), lane, size, True)
 

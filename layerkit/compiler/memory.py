@@ -17,7 +17,8 @@ class Arena:
     """Shared buffers come first. Then each thread has room for the values of one task."""
 
     offsets: dict[Buffer, int] = field(default_factory=dict)
-    task_axis: dict[Buffer, int] = field(default_factory=dict)  # for buffers that hold one chunk
+    # The buffers that each thread has for itself, and the axis of which they hold only a chunk.
+    task_axis: dict[Buffer, int | None] = field(default_factory=dict)
     shared_bytes: int = 0
     task_bytes: int = 0
 
@@ -45,6 +46,8 @@ def plan_memory(phases: list[Phase], outside_loop: list[Kernel], vectors: Vector
             continue
         if buffer in lasting or buffer.constant is not None:
             shared[buffer] = (0, len(times))
+        elif first_phase.split and first not in first_phase.split:  # each task recomputes it
+            private[buffer], arena.task_axis[buffer] = (times[first], times[last]), None
         elif first_phase is last_phase and _shrink_to_chunk(buffer, first_phase, arena, vectors):
             private[buffer] = (times[first], times[last])
         else:

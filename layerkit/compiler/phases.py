@@ -93,6 +93,8 @@ class _Planner:
         self.written = {access.buffer.memory for kernel in kernels for access in kernel.writes}
         # The kernels still to be placed, each with the earlier ones that it must follow.
         self.waiting = _dependencies(kernels)
+        # The axes along which earlier phases dealt each buffer out. Empty if all cores read it all.
+        self.dealt: dict[Buffer, set[int]] = {}
         self.line_up = cache(_line_up)
         self.splittable = {kernel: _splittable(kernel) for kernel in kernels}
 
@@ -106,6 +108,8 @@ class _Planner:
             phase = Phase(light) if light else self._best_phase(ready[0])
             for kernel in phase.kernels:
                 del self.waiting[kernel]
+                for access in kernel.reads + kernel.writes if phase.threaded else ():
+                    self.dealt[access.buffer] = access.copies(phase.split[kernel])
             if phases and not phase.split and not phases[-1].split:
                 phases[-1].kernels += phase.kernels
             else:
@@ -129,7 +133,8 @@ class _Planner:
         rivals = (self._grow(heaviest, axis, chunk) for axis, chunk in self._cuts(heaviest))
         must_split = first.block or best.extent >= LONG_SUM
         if not must_split and any(self._gain(rival) > self._gain(best) for rival in rivals):
-            return Phase([first])
+            best.kernels = best.kernels[: max(best.kernels.index(heaviest), 1)]
+            best.split = {kernel: best.split[kernel] for kernel in best.kernels}
         best.threaded = self.cycles >= LEAST_SHARED_CYCLES and self._gain(best) > 0
         # Pass over a long chain that gains nothing in strides, to keep planning quick.
         return (
@@ -181,7 +186,8 @@ class _Planner:
             access.buffer: self._bytes_moved(access, axis, phase.tasks)
             for kernel, axis in phase.split.items()
             for access in kernel.reads
-            if not access.lookup and access.buffer not in made_here
+            if not access.lookup
+            and (access.buffer not in made_here or access.buffer in self.lasting)
         }
         # What a task makes and then reads again should still be in cache.
         kept = made_here & {access.buffer for kernel in phase.kernels for access in kernel.reads}
@@ -193,9 +199,13 @@ class _Planner:
     def _bytes_moved(self, access: Access, axis: int, tasks: int) -> float:
         buffer = access.buffer
         changes = buffer.memory in self.written
-        if axis in access.axes:  # the other core needs half, and may have made that itself
-            return changes * buffer.bytes / 4
-        if buffer.bytes > CACHE_BYTES:
+        dealt, is_split = self.dealt.get(buffer), axis in access.axes
+        if not is_split and buffer.bytes > CACHE_BYTES:
             return buffer.bytes * tasks / 2
-        # Both cores read all of it, and the next write has to take it back from one.
-        return changes * buffer.bytes * 2
+        if not changes or dealt == set() or (dealt and dealt & access.copies(axis)):
+            return 0
+        if not is_split:  # both cores read all of it, and the next write takes it back from one
+            return buffer.bytes * 2
+        if dealt:  # half of it changes hands, and later goes back
+            return buffer.bytes
+        return 0 if buffer in self.lasting else buffer.bytes / 4

@@ -10,15 +10,16 @@ from layerkit.compiler.memory import Arena, plan_memory
 from layerkit.compiler.phases import Phase, plan_phases
 from layerkit.compiler.prefetch import Prefetch, plan_prefetch
 from layerkit.compiler.program import Program
+from layerkit.compiler.recompute import recompute_in_tasks
 from layerkit.compiler.simplify import simplify
 from layerkit.compiler.target import Target, Vectors
 
 
 @dataclass(frozen=True)
 class Plan:
-    before: Phase
+    before: list[Phase]
     phases: list[Phase]
-    after: Phase
+    after: list[Phase]
     arena: Arena
     prefetch: Prefetch | None
     rows: int  # that one step covers
@@ -27,7 +28,7 @@ class Plan:
 
     @property
     def threaded(self) -> bool:
-        return any(phase.threaded for phase in self.phases)
+        return any(phase.threaded for phase in self.before + self.phases + self.after)
 
     @property
     def cycles(self) -> float:
@@ -37,13 +38,15 @@ class Plan:
     def __str__(self) -> str:
         names: dict[Buffer, str] = {}
         lines = []
-        for phase in (self.before, *self.phases, self.after):
-            title = {self.before: "before the loop", self.after: "after the loop"}.get(
-                phase, "in the step"
-            )
+        sections = {
+            "before the loop": self.before,
+            "step": self.phases,
+            "after the loop": self.after,
+        }
+        for title, phase in ((name, phase) for name in sections for phase in sections[name]):
             if phase.split:
                 title += f", {phase.tasks} tasks of {phase.chunk}{', on threads' * phase.threaded}"
-            lines += [f"{title}:"] * bool(phase.kernels)
+            lines.append(f"{title}:")
             lines += [f"  {line}" for kernel in phase.kernels for line in kernel.describe(names)]
         return "\n".join(lines)
 
@@ -61,10 +64,17 @@ def make_plan(loop: Loop, target: Target) -> Plan:
     program = simplify(program)
     vectors = Vectors(target.vector_bytes // _main_itemsize(program), target.registers)
     before, step, after = lay_out(fuse(program, squeezed_ports), vectors, many_steps)
-    phases = plan_phases(step, vectors)
+    phases = recompute_in_tasks(plan_phases(step, vectors))
     arena = plan_memory(phases, before + after, vectors)
     return Plan(
-        Phase(before), phases, Phase(after), arena, plan_prefetch(step, rows), rows, target, vectors
+        plan_phases(before, vectors),
+        phases,
+        plan_phases(after, vectors),
+        arena,
+        plan_prefetch(step, rows),
+        rows,
+        target,
+        vectors,
     )
 
 

@@ -57,7 +57,7 @@ class Fit:
             "metrics": names,
         }
         self.callbacks = CallbackList(callbacks, model, params)
-        self.pace = Pace(self.objective.step_seconds(self.batches.size))
+        self.pace = Pace(self.objective.step_seconds(self.batches.size), model.count_params())
         validation_size = (self.validation or self.batches).size
         self.validation_pace = Pace(self.objective.step_seconds(validation_size))
         self.logs: Logs = {}

@@ -8,13 +8,16 @@ from layerkit.parameter import Array
 from layerkit.training.runner import Runner
 
 _SECONDS_PER_CALL = 0.07
+_LONGEST_CALL = 0.2
 
 
 class Pace:
     """Keeps `steps` at about as many as fit in one call. No result may depend on it."""
 
-    def __init__(self, estimated_step_seconds: float) -> None:
-        self.steps = max(1, int(_SECONDS_PER_CALL / estimated_step_seconds / 4))
+    def __init__(self, estimated_step_seconds: float, weights: int = 0) -> None:
+        # Each training call copies and checks the weights, so with many it pays to call less often.
+        self.seconds = min(_SECONDS_PER_CALL + 5e-8 * weights, _LONGEST_CALL)
+        self.steps = max(1, int(self.seconds / estimated_step_seconds / 4))
 
     @contextmanager
     def timing(self, steps: int) -> Iterator[None]:
@@ -23,7 +26,7 @@ class Pace:
         yield
         seconds = max(time.perf_counter() - start, 1e-6)
         self.steps = max(
-            1, min(int(steps * _SECONDS_PER_CALL / seconds), 16 * max(steps, self.steps), 2**24)
+            1, min(int(steps * self.seconds / seconds), 16 * max(steps, self.steps), 2**24)
         )
 
 

@@ -66,6 +66,21 @@ def test_a_large_batch_keeps_activations_for_one_block_only():
     assert all(buffer.layout.size <= 256 * 64 for buffer in activations)
 
 
+def test_tasks_that_all_read_a_prepared_batch_each_prepare_it():
+    def scaled_step(x, w):
+        x = x * 0.5
+        w -= x.T @ np.floor(x @ w)
+        return []
+
+    rng = np.random.default_rng(0)
+    arrays = [rng.integers(-2, 3, shape).astype(np.float32) for shape in ((16, 600), (600, 256))]
+    plan = make_plan(loop_for(scaled_step, arrays, many_steps=True), AVX512)
+    assert any(phase.threaded and phase.kernels[0] not in phase.split for phase in plan.phases)
+    actual = run_natively(scaled_step, arrays, many_steps=True)
+    scaled_step(*arrays)
+    np.testing.assert_equal(actual, arrays)
+
+
 def test_a_write_that_numpy_may_or_may_not_share_is_refused():
     def ambiguous(x):
         x.reshape(-1)[0] = 1

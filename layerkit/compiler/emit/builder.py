@@ -71,6 +71,10 @@ class Function:
             return pointer
         return self.value(f"getelementptr {type_name}, ptr {pointer}, i64 {count}")
 
+    def prefetch(self, pointer: str, level: int) -> None:
+        """Ask for a cache line to be brought to this level of cache. Any address is safe."""
+        self.do(f"call void @llvm.prefetch(ptr {pointer}, i32 0, i32 {4 - level}, i32 1)")
+
     @contextmanager
     def when(self, condition: str, carried: Carried | None = None) -> Iterator[None]:
         carried = carried or Carried("", [])

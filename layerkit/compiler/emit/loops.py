@@ -74,7 +74,7 @@ class Loops:
     def _along_reduced(self, axis: int, sums: Carried) -> Iterator[Index]:
         function, panel, (start, stop) = self.function, self.vectors.panel, self.ranges[axis]
         aligned = all(stretch % panel == 0 for stretch in self.stretches[axis][:-1])
-        if not aligned or not any(_in_panels(access, axis) for access in self.kernel.term_loads):
+        if not aligned or not any(in_panels(access, axis) for access in self.kernel.term_loads):
             yield from map(Index, function.loop(start, stop, 1, sums))
             return
         # Panel by panel, so that addresses advance evenly in the innermost loop.
@@ -104,6 +104,6 @@ class Loops:
                 yield extent - rest, rest
 
 
-def _in_panels(access: Access, axis: int) -> bool:
+def in_panels(access: Access, axis: int) -> bool:
     layout = access.buffer.layout
     return bool(layout.panel_stride) and layout.lane in access.copies(axis)

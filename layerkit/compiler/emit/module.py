@@ -9,6 +9,7 @@ from layerkit.compiler.emit.builder import Function, Integer
 from layerkit.compiler.emit.expressions import Index, locate
 from layerkit.compiler.emit.frame import Slot, read, write
 from layerkit.compiler.emit.kernel import write_kernel
+from layerkit.compiler.emit.loops import at
 from layerkit.compiler.emit.team import team_functions, team_if_faster
 from layerkit.compiler.emit.transpose import transpose_function
 from layerkit.compiler.indexing import identity
@@ -71,7 +72,8 @@ class _ModuleWriter:
         write(function, Slot.PASS, "%pass")
         done = function.value(f"mul i64 %pass, {read(function, Slot.ROWS_PER_PASS)}")
         first_row = function.add(done, read(function, Slot.FIRST_ROW))
-        self._phase(function, plan.before)
+        for phase in plan.before:
+            self._phase(function, phase, read(function, Slot.TEAM, "ptr"))
         steps = read(function, Slot.STEPS)
         for step in function.loop(0, steps):
             row = function.add(first_row, function.times(step, plan.rows))
@@ -82,12 +84,11 @@ class _ModuleWriter:
             with team_if_faster(function, plan) as team:
                 for phase in plan.phases:
                     self._phase(function, phase, team)
-        self._phase(function, plan.after)
+        for phase in plan.after:
+            self._phase(function, phase, read(function, Slot.TEAM, "ptr"))
         return function.text()
 
-    def _phase(self, function: Function, phase: Phase, team: str = "null") -> None:
-        if not phase.kernels:
-            return
+    def _phase(self, function: Function, phase: Phase, team: str) -> None:
         name = self._define("phase", f"(ptr %frame, i64 %task, i64 %thread) #0 {self._task(phase)}")
 
         def alone() -> None:
@@ -118,8 +119,10 @@ class _ModuleWriter:
         """The function that asks for one tile's share of the next step's rows."""
         function, table, per_row = Function(), prefetch.table, prefetch.lines_per_row
         total = self.plan.rows * per_row
-        share = -(-total // (tiles * phase.tasks))
-        first = function.times(function.add(function.times("%task", tiles), "%tile"), share)
+        each_needs_all = any(table in k.buffers and k not in phase.split for k in phase.kernels)
+        share = -(-total // (tiles if each_needs_all else tiles * phase.tasks))
+        earlier_tiles = 0 if each_needs_all else function.times("%task", tiles)
+        first = function.times(function.add(earlier_tiles, "%tile"), share)
         order = function.offset(
             self._pointer(function, prefetch.order, phase), "i64", read(function, Slot.AHEAD)
         )
@@ -132,8 +135,7 @@ class _ModuleWriter:
                 function.times(row, table.layout.strides[0] * table.dtype.itemsize),
                 function.times(function.value(f"urem i64 {line}, {per_row}"), CACHE_LINE),
             )
-            address = function.offset(start, "i8", place)
-            function.do(f"call void @llvm.prefetch(ptr {address}, i32 0, i32 2, i32 1)")
+            function.prefetch(function.offset(start, "i8", place), level=2)
         return f"(ptr %frame, i64 %task, i64 %tile) #0 {function.text()}"
 
     def _pointer(self, function: Function, buffer: Buffer, phase: Phase) -> str:
@@ -152,7 +154,7 @@ class _ModuleWriter:
         offset: Integer = arena.offsets[buffer]
         if buffer in arena.task_axis:
             # The kernel counts from the start of the whole axis, so point before the chunk.
-            start = {arena.task_axis[buffer]: Index(function.times("%task", phase.chunk))}
+            start = at({}, arena.task_axis[buffer], Index(function.times("%task", phase.chunk)))
             where, panel = identity(len(buffer.shape)), self.plan.vectors.panel
             skipped, _ = locate(function, buffer.layout, where, start, panel)
             own = function.times("%thread", arena.task_bytes)
