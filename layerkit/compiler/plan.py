@@ -64,7 +64,7 @@ def make_plan(loop: Loop, target: Target) -> Plan:
     program = simplify(program)
     vectors = Vectors(target.vector_bytes // _main_itemsize(program), target.registers)
     before, step, after = lay_out(fuse(program, squeezed_ports), vectors, many_steps)
-    phases = recompute_in_tasks(plan_phases(step, vectors))
+    phases = recompute_in_tasks(plan_phases(step, vectors), before + after)
     arena = plan_memory(phases, before + after, vectors)
     return Plan(
         plan_phases(before, vectors),

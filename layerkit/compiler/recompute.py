@@ -12,10 +12,11 @@ SMALLEST_BYTES = 8 * 1024
 MOST_EXTRA_WORK = 0.1
 
 
-def recompute_in_tasks(phases: list[Phase]) -> list[Phase]:
+def recompute_in_tasks(phases: list[Phase], outside_loop: list[Kernel]) -> list[Phase]:
     """Such a copy joins its phase without a split axis, and writes a buffer of the task's own."""
     kernels = [kernel for phase in phases for kernel in phase.kernels]
     written = [access.buffer.memory for kernel in kernels for access in kernel.writes]
+    lasting = {buffer for kernel in outside_loop for buffer in kernel.buffers}
     for home in (phase for phase in phases if not phase.split):
         for kernel in list(home.kernels):
             buffer = kernel.writes[0].buffer
@@ -23,6 +24,7 @@ def recompute_in_tasks(phases: list[Phase]) -> list[Phase]:
                 len(kernel.writes) == written.count(buffer) == 1
                 and buffer.position is None
                 and not buffer.fixed
+                and buffer not in lasting
                 and SMALLEST_BYTES <= buffer.bytes <= CACHE_BYTES / 2
                 and all(access.buffer.memory not in written for access in kernel.reads)
             ):

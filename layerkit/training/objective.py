@@ -195,7 +195,7 @@ class Objective:
         """
         if self.recipe.engine == "numpy" or not (self._snapshot and self._snapshot.complete):
             return [(rows, batch_size)]
-        runs = []
+        runs: list[tuple[Array, int]] = []
         for size in (batch_size, 16, 1):
             whole = len(rows) - len(rows) % size
             runs, rows = [*runs, (rows[:whole], size)], rows[whole:]
