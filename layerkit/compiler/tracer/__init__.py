@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from layerkit.compiler.indexing import Shape
 from layerkit.compiler.program import DType, Node, Program
-from layerkit.compiler.tracer import elementwise, lookups, reductions, views  # noqa: F401  (rules)
-from layerkit.compiler.tracer.stand_in import StandIn, lift
+from layerkit.compiler.tracer import derived, elementwise, lookups, reductions, views  # noqa: F401
+from layerkit.compiler.tracer.stand_in import FAILURES, StandIn, lift
 
 Signature = Sequence[tuple[Shape, DType]]
 
@@ -18,5 +20,13 @@ def trace(function: Callable[[list[Any]], Sequence[Any]], signature: Signature) 
         for position, (shape, dtype) in enumerate(signature)
     )
     arrays = [StandIn(node) for node in inputs]
-    results = tuple(lift(result).node for result in function(list(arrays)))
+    failures: list[Exception] = []
+    token = FAILURES.set(failures)
+    try:
+        with np.errstate(all="ignore"):
+            results = tuple(lift(result).node for result in function(list(arrays)))
+    finally:
+        FAILURES.reset(token)
+    if failures:  # the function caught it, and may have gone another way than it does on NumPy
+        raise failures[0]
     return Program(inputs, tuple(array.node for array in arrays), results)

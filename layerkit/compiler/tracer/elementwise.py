@@ -81,6 +81,8 @@ COMPOSITES: dict[np.ufunc, Any] = {
     np.fmin: lambda a, b: np.where((a > b) | (a != a), b, a),
     np.log2: lambda x: np.log(x) * (1 / float(np.log(2))),
     np.log10: lambda x: np.log(x) * (1 / float(np.log(10))),
+    np.exp2: lambda x: 2**x,
+    np.heaviside: lambda x, at_zero: np.where(x == 0, at_zero, np.where(x != x, x, x > 0)),
     np.logaddexp: _logaddexp,
     np.logical_not: lambda x: ~x.astype(bool),
     np.logical_and: lambda a, b: a.astype(bool) & b.astype(bool),

@@ -12,7 +12,7 @@ from layerkit.compiler.tracer.views import flatten, moveaxis, sliced
 
 
 def _is_array(part: Any) -> bool:
-    return isinstance(part, StandIn | np.ndarray | list | tuple | bool | np.bool_)
+    return isinstance(part, StandIn | np.ndarray | list | tuple | range | bool | np.bool_)
 
 
 def _positions(indices: Any, length: int) -> Node:
@@ -74,6 +74,31 @@ def add_at(a: Any, indices: Any, values: Any) -> None:
     target.write(broadcast(cast(lift(values).node, a.dtype), shape), accumulate=True, index=index)
 
 
+def _is_one_in_each_row(a: StandIn, key: tuple[Any, ...]) -> bool:
+    """Whether it is `a[np.arange(len(a)), columns]`."""
+    if a.ndim != 2 or len(key) != 2 or isinstance(key[0], StandIn) or np.ndim(key[1]) != 1:
+        return False
+    return np.asarray(key[0]).dtype.kind in "iu" and np.array_equal(key[0], np.arange(len(a)))
+
+
+def _assign_where(a: StandIn, key: tuple[Any, ...], values: Any) -> None:
+    """Write one number under a mask, or one number in each row."""
+    values = lift(values).astype(a.dtype)
+    if _is_one_in_each_row(a, key):
+        columns = np.arange(a.shape[1])
+        # Looking the columns up checks their range.
+        chosen = take(lift(columns), key[1])[:, None] == columns
+        values = np.broadcast_to(values, len(a))[:, None]
+    elif len(key) == 1 and lift(key[0]).dtype == bool and not values.ndim:
+        mask = lift(key[0])
+        if mask.shape != a.shape[: mask.ndim]:
+            raise IndexError(f"a mask of shape {mask.shape} does not fit shape {a.shape}")
+        chosen = mask[(..., *[None] * (a.ndim - mask.ndim))]
+    else:
+        raise UnsupportedError("it assigns through an index array (use np.where or np.add.at)")
+    a.write(lift(np.where(chosen, values, a)).node)
+
+
 @rule("__getitem__")
 def get_item(a: StandIn, key: Any) -> StandIn:
     key = key if isinstance(key, tuple) else (key,)
@@ -85,9 +110,7 @@ def get_item(a: StandIn, key: Any) -> StandIn:
     others = [part for part in key if not _is_array(part)]
     if len(arrays) == 1 and all(part == slice(None) for part in others):
         return take(a, key[arrays[0]], arrays[0])
-    rows = key[0]
-    is_each_row = isinstance(rows, np.ndarray) and np.array_equal(rows, np.arange(len(a)))
-    if a.ndim == len(key) == len(arrays) == 2 and is_each_row and lift(key[1]).ndim == 1:
+    if _is_one_in_each_row(a, key):
         return sliced(take_along_axis(a, lift(key[1])[:, None], 1), (..., 0))
     raise UnsupportedError("it indexes with arrays in a way that np.take cannot")
 
@@ -96,7 +119,8 @@ def get_item(a: StandIn, key: Any) -> StandIn:
 def set_item(a: StandIn, key: Any, values: Any) -> None:
     key = key if isinstance(key, tuple) else (key,)
     if any(map(_is_array, key)):
-        raise UnsupportedError("it assigns through an index array (use np.where or np.add.at)")
+        _assign_where(a, key, values)
+        return
     target, source = sliced(a, key), lift(values)
     # `a[key] += x` ends by assigning the view to itself.
     if (source.memory, source.where, source.shape) != (target.memory, target.where, target.shape):

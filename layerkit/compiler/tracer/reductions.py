@@ -63,7 +63,12 @@ def std(a: StandIn, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) 
 
 
 @rule(np.linalg.norm)
-def norm(x: Any, *, axis: Any = None, keepdims: bool = False) -> Any:
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    is_of_vectors = (x.ndim if axis is None else np.size(axis)) == 1
+    if is_of_vectors and ord in (1, np.inf):
+        return _reduce(np.add if ord == 1 else np.maximum, abs(x + 0.0), axis, keepdims=keepdims)
+    if ord not in (None, 2 if is_of_vectors else "fro"):
+        raise UnsupportedError(f"it calls np.linalg.norm with ord={ord}")
     return np.sqrt(np.square(x + 0.0).sum(axis, keepdims=keepdims))
 
 
@@ -139,13 +144,6 @@ def matmul(a: Any, b: Any) -> StandIn:
     if a.shape[-1] != b.shape[-1 - len(columns)]:
         raise ValueError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
     return einsum(f"...{rows}j,...j{columns}->...{rows}{columns}", a, b)
-
-
-@rule(np.dot, "dot")
-def dot(a: Any, b: Any) -> StandIn:
-    if not lift(a).ndim or lift(b).ndim not in (1, 2):
-        raise UnsupportedError("it calls np.dot on more than vectors and matrices (use np.einsum)")
-    return matmul(a, b)
 
 
 @rule(np.outer)

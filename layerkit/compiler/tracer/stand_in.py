@@ -33,6 +33,20 @@ RULES: dict[object, Callable[..., Any]] = {}
 OBSERVER: ContextVar[Callable[[Node], None] | None] = ContextVar("observer", default=None)
 
 
+# Every failure to record, so that one that the traced code catches is not lost.
+FAILURES: ContextVar[list[Exception] | None] = ContextVar("failures", default=None)
+
+
+def refuse(reason: str) -> NoReturn:
+    raise _noted(UnsupportedError(reason))
+
+
+def _noted(error: Exception) -> Exception:
+    if (failures := FAILURES.get()) is not None:
+        failures.append(error)
+    return error
+
+
 def rule(*keys: object) -> Callable[[Rule], Rule]:
     def register(function: Rule) -> Rule:
         RULES.update(dict.fromkeys(keys, function))
@@ -57,6 +71,8 @@ class Memory:
 
 
 class StandIn(NDArrayOperatorsMixin):
+    __slots__ = ("_shape", "is_scalar", "memory", "where", "writeable")
+
     def __init__(self, node: Node) -> None:
         if 0 in node.shape:
             raise UnsupportedError("it makes an empty array")
@@ -64,7 +80,7 @@ class StandIn(NDArrayOperatorsMixin):
             observer(node)
         self.memory = Memory(node)
         self.where: IndexMap | None = None  # None for the whole of the memory
-        self.shape = node.shape
+        self._shape = node.shape
         self.writeable = True
         self.is_scalar = False  # NumPy's scalars are immutable, unlike its 0-d arrays
 
@@ -72,6 +88,15 @@ class StandIn(NDArrayOperatorsMixin):
     def node(self) -> Node:
         whole = self.memory.read()
         return whole if self.where is None else view(whole, self.where, self.shape)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """Makes `isinstance(x, np.ndarray)` take the branch that it takes on NumPy."""
+        return self.dtype.type if self.is_scalar else np.ndarray
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
 
     @property
     def dtype(self) -> DType:
@@ -88,6 +113,10 @@ class StandIn(NDArrayOperatorsMixin):
     @property
     def T(self) -> Any:
         return self.transpose()
+
+    @property
+    def mT(self) -> Any:
+        return self.swapaxes(-1, -2)
 
     def viewed(self, where: IndexMap, shape: Shape, writeable: bool = True) -> "StandIn":
         """A view, which sees later writes to this array, and the other way round."""
@@ -134,14 +163,14 @@ class StandIn(NDArrayOperatorsMixin):
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(name)
         if name not in RULES:
-            raise UnsupportedError(f"it uses an array's .{name}, which cannot be compiled")
+            refuse(f"it uses an array's .{name}, which cannot be compiled")
         return partial(_call, name, f".{name}", self)
 
     def __getitem__(self, key: Any) -> Any:
-        return RULES["__getitem__"](self, key)
+        return _apply("__getitem__", "[]", self, key)
 
     def __setitem__(self, key: Any, values: Any) -> None:
-        RULES["__setitem__"](self, key, values)
+        _apply("__setitem__", "[]", self, key, values)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -152,24 +181,29 @@ class StandIn(NDArrayOperatorsMixin):
         return (self[position] for position in range(len(self)))
 
     def __bool__(self) -> NoReturn:
-        raise UnsupportedError("it branches on an array's values (np.where can do that instead)")
+        refuse("it branches on an array's values (np.where can do that instead)")
 
     def __float__(self) -> NoReturn:
-        raise UnsupportedError("it turns an array's value into a Python number")
+        refuse("it turns an array's value into a Python number")
 
-    __int__ = __index__ = __float__
+    __int__ = __index__ = __round__ = __float__
 
     def __array__(self, *args: Any, **options: Any) -> NoReturn:
-        raise UnsupportedError(
+        refuse(
             "it puts computed values into an ordinary array (make scratch arrays with "
             "np.zeros_like(x, shape=...), look up with np.take, and leave out np.asarray)"
         )
 
-    def __repr__(self) -> NoReturn:
-        raise UnsupportedError("it prints an array's values")
+    def __repr__(self, *format_spec: str) -> NoReturn:
+        refuse("it prints an array's values")
 
-    def __copy__(self) -> Any:
+    __format__ = __repr__
+    __reduce_ex__ = __array__
+
+    def __copy__(self, *memo: Any) -> Any:
         return self.copy()
+
+    __deepcopy__ = __copy__
 
 
 def lift(value: Any) -> StandIn:
@@ -206,8 +240,16 @@ def broadcast(node: Node, shape: Shape) -> Node:
 
 def _apply(key: object, name: str, /, *args: Any, **options: Any) -> Any:
     if key not in RULES:
-        raise UnsupportedError(f"it calls {name}, which cannot be compiled")
-    return RULES[key](*args, **options)
+        refuse(f"it calls {name}, which cannot be compiled")
+    if "raise" in np.geterr().values():
+        refuse("it asks NumPy to raise floating-point errors")
+    try:
+        return RULES[key](*args, **options)
+    except Exception as error:
+        if isinstance(error, TypeError) and "unexpected keyword argument" in str(error):
+            refuse(f"it gives {name} the option {str(error).split()[-1]}, which cannot be compiled")
+        _noted(error)
+        raise
 
 
 def _call(key: object, name: str, /, *args: Any, out: Any = None, **options: Any) -> Any:

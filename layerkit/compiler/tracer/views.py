@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from layerkit.compiler.indexing import Coordinate, identity, picking, splitting
 from layerkit.compiler.program import Node, UnsupportedError
 from layerkit.compiler.tracer.elementwise import full_like, result_type, zeros_like
-from layerkit.compiler.tracer.stand_in import StandIn, broadcasting, lift, rule
+from layerkit.compiler.tracer.stand_in import RULES, StandIn, broadcasting, lift, rule
 
 
 def _hollow(a: StandIn) -> Any:
@@ -114,7 +115,7 @@ def windows(x: StandIn, window_shape: Any, axis: Any = None, *, writeable: bool 
     return x.viewed(tuple(where), shape, writeable)
 
 
-def _along(axis: int, part: slice) -> tuple[slice, ...]:
+def along(axis: int, part: slice) -> tuple[slice, ...]:
     return (*[slice(None)] * axis, part)
 
 
@@ -129,7 +130,7 @@ def concatenate(arrays: Sequence[Any], axis: int = 0) -> StandIn:
     for piece in pieces:
         if piece.shape != (*before, piece.shape[axis], *after):
             raise ValueError(f"cannot join shapes {pieces[0].shape} and {piece.shape}")
-        joined[_along(axis, slice(start, start + piece.shape[axis]))] = piece
+        joined[along(axis, slice(start, start + piece.shape[axis]))] = piece
         start += piece.shape[axis]
     return joined
 
@@ -139,11 +140,13 @@ def stack(arrays: Sequence[Any], axis: int = 0) -> StandIn:
     return concatenate([expand_dims(lift(array), axis) for array in arrays], axis)
 
 
-@rule(np.split)
-def split(ary: StandIn, indices_or_sections: Any, axis: int = 0) -> list[StandIn]:
+def _split(cut: Any, ary: StandIn, indices_or_sections: Any, axis: int = 0) -> list[StandIn]:
     axis = normalize_axis_index(axis, ary.ndim)
-    parts = np.split(np.arange(ary.shape[axis]), indices_or_sections)
-    return [sliced(ary, _along(axis, slice(part[0], part[-1] + 1))) for part in parts]
+    parts = cut(np.arange(ary.shape[axis]), indices_or_sections)
+    return [sliced(ary, along(axis, slice(part[0], part[-1] + 1))) for part in parts]
+
+
+RULES.update({cut: partial(_split, cut) for cut in (np.split, np.array_split)})
 
 
 @rule(np.pad)
