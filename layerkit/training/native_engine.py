@@ -8,16 +8,12 @@ import numpy as np
 from layerkit.compiler.batches import Loop, collecting, summing, without_settings
 from layerkit.compiler.indexing import Shape
 from layerkit.compiler.program import Program, supports
-from layerkit.compiler.rows import batch_axes
 from layerkit.compiler.runtime import Executable, Frame, executable_for
+from layerkit.errors import CompileError
 from layerkit.parameter import Array, aligned_zeros
+from layerkit.training.blocks import Blocks, batch_of
 from layerkit.training.step import LAYER_LOCK
 from layerkit.training.tracing import Recorder
-
-# Where rows do not affect each other, these batch sizes serve every row count.
-BLOCK_SIZES = (1024, 64, 8, 1)
-PROBE_ROWS = 251  # a batch size that is unlikely to equal any other length in a model
-LARGEST_BLOCK_VALUES = 2**22  # input numbers in a block
 
 CHUNK_BYTES = 2**21  # of data that has to be rearranged before machine code can read it
 CALL_CYCLES = 2e8  # Ctrl-C is noticed between calls
@@ -44,7 +40,7 @@ class _Shortcut(NamedTuple):
 
 
 class NativeEngine:
-    """Valid while the step's parts do not change. It raises `CompileError` before it runs.
+    """Valid while the step's parts do not change. A `CompileError` leaves weights untouched.
 
     Args:
         earlier: The engine from before a possible change. Its code is kept where that still fits.
@@ -56,7 +52,8 @@ class NativeEngine:
         self.codes: dict[Hashable, _Code] = {}
         same_state = earlier and list(map(id, earlier.state)) == list(map(id, self.state))
         self.earlier_codes = earlier.codes if earlier and same_state else {}
-        self.rows_are_independent: dict[Hashable, bool] = {}
+        self.unproven: set[Program] = set()  # training steps with users' code that have yet to run
+        self.blocks = Blocks(recorder)
         self.shortcuts: dict[Hashable, _Shortcut] = {}
 
     def accumulate(
@@ -90,16 +87,36 @@ class NativeEngine:
             used = [(code, count, first) for code, count, first in parts if code and count]
             self._run(used, self._aim(used, addresses, passes, rows), flag)
 
+        def run_in_chunks() -> None:
+            chunk = batch_size * max(CHUNK_BYTES // (batch_size * sum(a.nbytes for a in like)), 1)
+            for number in range(passes):
+                for first in range(0, rows, chunk):
+                    chosen = order[number, first : first + chunk]
+                    arrays = [_rearranged(array[chosen]) for array in data]
+                    run(arrays, np.arange(len(chosen))[None], [total[number:] for total in totals])
+
+        saved = [array.copy() for array in self.state] if self.unproven else None
         if in_place:
             run(data, order, totals)
-            return totals
-        chunk = batch_size * max(CHUNK_BYTES // (batch_size * sum(a.nbytes for a in like)), 1)
-        for number in range(passes):
-            for first in range(0, rows, chunk):
-                chosen = order[number, first : first + chunk]
-                arrays = [_rearranged(array[chosen]) for array in data]
-                run(arrays, np.arange(len(chosen))[None], [total[number:] for total in totals])
+        else:
+            run_in_chunks()
+        if saved is not None:
+            self._prove(like, saved)
         return totals
+
+    def _prove(self, like: Sequence[Array], saved: list[Array]) -> None:
+        """Undo new code's first run if it turns out to hold old weights as constants."""
+        with LAYER_LOCK:
+            steps, self.unproven = self.unproven, set()
+            try:
+                for step in steps:
+                    rows = step.inputs[-1].shape[0]
+                    self.recorder.require_unchanged(batch_of(like, rows), step)
+            except CompileError:
+                self.codes.clear()
+                for array, old in zip(self.state, saved, strict=True):
+                    array[...] = old
+                raise
 
     def collect(self, data: Sequence[Array], batch_size: int) -> list[Array]:
         """See `Runner.collect`."""
@@ -110,9 +127,9 @@ class NativeEngine:
         # Taking it out of the dictionary keeps other threads from using it meanwhile.
         shortcut = self.shortcuts.pop(key, None)
         if shortcut is None:
-            if sum(array.nbytes for array in data) > SMALL_BYTES:
-                return self._collect_large(data, batch_size)
             shortcut = self._shortcut(data, batch_size)
+            if shortcut is None:
+                return self._collect_large(data, batch_size)
         inputs, outputs, flag, frame = shortcut
         inputs[0][...] = data[0]
         if len(data) > 1:
@@ -125,9 +142,14 @@ class NativeEngine:
         self.shortcuts[key] = shortcut
         return results
 
-    def _shortcut(self, data: Sequence[Array], batch_size: int) -> _Shortcut:
+    def _shortcut(self, data: Sequence[Array], batch_size: int) -> _Shortcut | None:
+        if sum(array.nbytes for array in data) > SMALL_BYTES:
+            return None
         inputs = [_rearranged(array) for array in data]
         parts, outputs = self._plan_rows(inputs, len(data[0]), batch_size)
+        cycles = sum(code.executable.cycles * steps for code, steps, _ in parts)
+        if cycles > CALL_CYCLES or sum(output.nbytes for output in outputs) > CHUNK_BYTES:
+            return None
         flag = np.zeros((), bool)
         frames = self._aim(parts, [array.ctypes.data for array in (*inputs, *outputs, flag)])
         if len(self.shortcuts) >= MOST_KEPT:
@@ -157,11 +179,7 @@ class NativeEngine:
         self, like: Sequence[Array], rows: int, batch_size: int
     ) -> tuple[list[tuple[_Code, int, int]], list[Array]]:
         """The code, number of steps and first row for each part of the rows, and empty outputs."""
-        width = sum(array[0].size for array in like)
-        block = next(
-            n for n in BLOCK_SIZES if n == 1 or n <= min(rows, LARGEST_BLOCK_VALUES // width)
-        )
-        if rows > 1 and self._is_row_by_row(like, max(block, 2)):
+        if rows > 1 and (block := self.blocks.size_for(like, rows, batch_size)):
             code = self._code(collecting, like, block, block >= 64)
             # The last block overlaps the one before it, and writes the same numbers again.
             parts = [(code, rows // block, 0), (code, min(rows % block, 1), rows - block)]
@@ -182,17 +200,9 @@ class NativeEngine:
         outputs = [np.empty((rows, *node.shape[1:]), node.dtype) for node in results]
         return [part for part in parts if part[1]], outputs
 
-    def _is_row_by_row(self, like: Sequence[Array], rows: int) -> bool:
-        key = (rows, *((array.shape[1:], array.dtype) for array in like))
-        if key not in self.rows_are_independent:
-            programs = self.program(like, rows), self.program(like, PROBE_ROWS)
-            self.rows_are_independent[key] = batch_axes(*programs) is not None
-        return self.rows_are_independent[key]
-
     def program(self, like: Sequence[Array], rows: int, known: Program | None = None) -> Program:
-        batch = [((rows, *array.shape[1:]), array.dtype) for array in like]
         with LAYER_LOCK:
-            return self.recorder.program(batch, known)
+            return self.recorder.program(batch_of(like, rows), known)
 
     def _code(self, wrap: Wrapper, like: Sequence[Array], rows: int, many_steps: bool) -> _Code:
         key = (wrap, rows, many_steps, *[(a.shape[1:], a.strides, a.dtype) for a in like])
@@ -205,6 +215,9 @@ class NativeEngine:
                     general, settings = without_settings(step)
                     executable = executable_for(wrap(general, strides, many_steps))
                     code = _Code(executable, step, [*settings, *self.state], [])
+                    trains = step.updates[: len(self.state)] != step.inputs[: len(self.state)]
+                    if trains and wrap is summing and not self.recorder.snapshot.complete:
+                        self.unproven.add(step)
                 if len(self.codes) >= MOST_KEPT:
                     self.codes.clear()
                 self.codes[key] = code

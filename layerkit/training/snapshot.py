@@ -35,6 +35,7 @@ class Snapshot:
         self._live: list[Any] = []  # attribute dictionaries and containers
         self._copies: list[Any] = []
         self._owners: list[object] = []
+        self._classes: dict[int, type] = {}  # by their attribute dictionaries, which are read-only
         self._arrays: list[tuple[Array, bytes, object]] = []
         parts = list(parts)
         self._seen = {id(part) for part in parts}
@@ -66,7 +67,9 @@ class Snapshot:
         self.complete &= _is_ours(item if isinstance(item, type) else type(item))
         if hasattr(item, "__dict__"):
             is_stamped = isinstance(item, Configurable | Parameter)
-            self._watch(vars(item), dict(vars(item)), owner, is_stamped)
+            self._watch(live := vars(item), dict(live), owner, is_stamped)
+            if isinstance(item, type):
+                self._classes[id(live)] = item
             if not isinstance(item, type | Parameter):  # a parameter's numbers are read at run time
                 return [*vars(item).values(), type(item)]
         return ()
@@ -86,7 +89,7 @@ class Snapshot:
         try:
             if not self.complete or live != copies:
                 return False
-        except ValueError:  # an array has taken the place of something else
+        except Exception:  # an array, or another thread's stand-in, has taken something's place
             return False
         self._stamp = stamp
         return not self._arrays or all(a.tobytes() == old for a, old, _ in self._arrays)
@@ -99,7 +102,9 @@ class Snapshot:
                 changed.append(owner)
                 if isinstance(live, list):
                     live[:] = copy
-                elif not isinstance(live, MappingProxyType):
+                elif isinstance(live, MappingProxyType):
+                    _restore_class(self._classes[id(live)], copy)
+                else:
                     live.clear()
                     live.update(copy)
         for array, old, owner in self._arrays:
@@ -107,6 +112,14 @@ class Snapshot:
                 changed.append(owner)
                 array[...] = np.frombuffer(old, array.dtype).reshape(array.shape)
         return changed
+
+
+def _restore_class(cls: type, attributes: dict[str, Any]) -> None:
+    for name in {*vars(cls), *attributes}:
+        if name not in attributes:
+            delattr(cls, name)
+        elif vars(cls).get(name) is not attributes[name]:
+            setattr(cls, name, attributes[name])
 
 
 def _identities(container: Any) -> object:

@@ -11,7 +11,7 @@ from layerkit.compiler.tracer import Signature, trace
 from layerkit.compiler.tracer.stand_in import OBSERVER
 from layerkit.errors import CompileError
 from layerkit.parameter import Parameter
-from layerkit.training.snapshot import Snapshot
+from layerkit.training.side_effects import SideEffects
 from layerkit.training.step import Step
 
 
@@ -28,18 +28,31 @@ class Recorder:
 
         If it is still the same as `known`, that very object is returned.
         """
-        for parameter in self.parameters:
-            parameter.clear_grad()
-        self.snapshot = Snapshot(self.parts)
-        program = self._trace(batch)
+        program = self.trace_once(batch)
         if known and known.key() == program.key():
             return known
         if not self.snapshot.complete and self._trace(batch).key() != program.key():
             self._refuse(
                 self._first_to_vary(batch),
-                "it computes something else each time, as with NumPy's random numbers",
+                "it computes something else each time, as with random numbers or the clock",
             )
         return program
+
+    def trace_once(self, batch: Signature) -> Program:
+        """The same as `program`, without checking that a second trace agrees."""
+        for parameter in self.parameters:
+            parameter.clear_grad()
+        self.snapshot = SideEffects(self.parts)
+        return self._trace(batch)
+
+    def require_unchanged(self, batch: Signature, program: Program) -> None:
+        """Call this after the program has changed weights. It finds any that became constants."""
+        if self.trace_once(batch).key() != program.key():
+            self._refuse(
+                None,
+                "a class of yours reads a weight through get_weights(), numpy() or an array kept "
+                "from earlier (read weight.value each time)",
+            )
 
     def _trace(self, batch: Signature) -> Program:
         def with_stand_ins(arrays: list[Any]) -> Sequence[Any]:
@@ -65,13 +78,13 @@ class Recorder:
             reason = str(cause) if is_known else f"tracing it raised {error!r}"
             self._refuse(self._innermost_part(reversed(frames)), reason)
         finally:
-            changed = self.snapshot.restore()
+            changed = self.snapshot.undo()
         if changed:
-            self._refuse(changed[0], "it keeps state in Python (a weight with trainable=False can)")
+            self._refuse(*changed[0])
         return program
 
     def _innermost_part(self, frames: Iterable[FrameType]) -> object:
-        owners = (frame.f_locals.get("self") for frame in frames)
+        owners = (f.f_locals.get(name) for f in frames for name in f.f_code.co_varnames[:1])
         return next((owner for owner in owners if any(owner is p for p in self.parts)), None)
 
     def _first_to_vary(self, batch: Signature) -> object:
