@@ -13,11 +13,35 @@ Shape = tuple[Any, ...]  # sizes, with None for the batch and for any other axis
 
 @dataclass(eq=False, repr=False)
 class Tensor:
-    """An array that does not exist yet: a model's input, or the result of a layer."""
+    """An array that does not exist yet: a model's input, or the result of a layer.
+
+    Attributes:
+        columns: The columns of the data frame that a model with this input was trained on.
+        inner: The inputs of the nested models that this tensor feeds.
+    """
 
     shape: Shape
     dtype: str
     node: Node
+    columns: list[str] | None = None
+    inner: list[Tensor] = field(default_factory=list)
+
+    def known_columns(self) -> list[str] | None:
+        """Return this tensor's columns, or else those that a nested model expects of it."""
+        return next((tensor.columns for tensor in self._inwards() if tensor.columns), None)
+
+    def name_columns(self, columns: list[str] | None) -> None:
+        """Set the columns, also for the nested models that know none."""
+        self.columns = columns
+        for tensor in self._inwards():
+            tensor.columns = tensor.columns or columns
+
+    def _inwards(self) -> list[Tensor]:
+        found, seen = [self], {self}  # two models may each be called on the other's input
+        for tensor in found:
+            found += [inner for inner in tensor.inner if inner not in seen]
+            seen.update(tensor.inner)
+        return found
 
     @property
     def name(self) -> str:

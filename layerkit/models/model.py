@@ -31,13 +31,11 @@ class Model(Network):
     Attributes:
         engine: "numpy" or "native", whichever ran last, or None before the first run.
         history: What the last `fit` logged.
-        input_columns: For each input, the columns of the data frame it was trained on, or None.
     """
 
     engine: str | None = None
     history: History | None = None
     stop_training = False
-    input_columns: list[list[str] | None] | None = None
     recipe: Recipe | None = None
     _final_loss: Loss | None = None
     _objective: Objective | None = None
@@ -213,7 +211,7 @@ class Model(Network):
         if steps is not None or (type(x) is not np.ndarray and is_stream(x)):
             return feeds.predict_batches(self, x, batch_size, steps)
         predictor = self._predictor or self.predictor(x)
-        arrays = predictor.reader.read(x, self.input_columns)
+        arrays = predictor.reader.read(x)
         runner = predictor.runner
         runner.refresh()
         size = (
@@ -240,7 +238,7 @@ class Model(Network):
         if any(isinstance(item, Tensor) for item in items):
             return self.nest(inputs, training)
         predictor = self.predictor(inputs)
-        arrays = [np.array(array) for array in predictor.reader.read(inputs, self.input_columns)]
+        arrays = [np.array(array) for array in predictor.reader.read(inputs)]
         with LAYER_LOCK:
             return predictor.outputs.pack(predictor.forward(arrays, bool(training)))
 
@@ -259,7 +257,7 @@ class Model(Network):
         """Return the gradient for x of `evaluate`'s loss or, without y, of the summed output."""
         if y is None:
             predictor = self.predictor(x)
-            arrays = predictor.reader.read(x, self.input_columns)
+            arrays = predictor.reader.read(x)
             results, self.engine = gradients.of_summed_output(predictor, arrays)
         else:
             results, self.engine = gradients.of_inputs(*self._prepare(x, y, None))
@@ -277,7 +275,7 @@ class Model(Network):
         if y is None:
             predictor = self.predictor(x)
             predictor.runner.refresh()
-            arrays = predictor.reader.read(x, self.input_columns)
+            arrays = predictor.reader.read(x)
             return explain(predictor.runner, arrays, rows, False, stage)
         objective, data = self._prepare(x, y, None)
         return explain(objective.runner(train_step, data.layout), data.arrays, rows, True, stage)
@@ -297,9 +295,9 @@ class Model(Network):
         """Check everything that can be checked before a weight changes."""
         self._require_loss(training)
         objective, reader = self._current_objective(x), self.predictor().reader
-        data = targets.read(objective, reader.read(x, self.input_columns), y, sample_weight)
+        data = targets.read(objective, reader.read(x), y, sample_weight)
         if training:
-            self.input_columns = reader.columns_of(x, self.input_columns)
+            self.input_columns = reader.columns_of(x)
         return objective, data
 
     def _require_loss(self, training: bool) -> None:

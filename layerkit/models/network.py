@@ -118,6 +118,25 @@ class Network(Layer):
     def output_shape(self) -> Any:
         return self.require_topology().outputs.pack([tensor.shape for tensor in self.outputs])
 
+    @property
+    def input_columns(self) -> list[list[str] | None] | None:
+        """For each input, the columns of the data frame it was trained on, here or elsewhere."""
+        found = [tensor.known_columns() for tensor in self.inputs] if self.topology else []
+        return found if any(found) else None
+
+    @input_columns.setter
+    def input_columns(self, columns: list[list[str] | None] | None) -> None:
+        tensors = self.inputs if self.topology else []
+        for tensor, names in zip(tensors, columns or [None] * len(tensors), strict=True):
+            tensor.name_columns(names)
+
+    def _connect(self, node: Node) -> Any:
+        outputs = super()._connect(node)
+        for outer, inner in zip(node.inputs, self.inputs, strict=True):
+            if inner not in outer.inner:
+                outer.inner.append(inner)
+        return outputs
+
     def forward(self, x: Any, training: bool = False) -> Any:
         topology = self.require_topology()
         self._tape: Tape = []
@@ -191,11 +210,13 @@ class Network(Layer):
     def __getstate__(self) -> dict[str, Any]:
         # Tensors link to each other in a chain as long as the model, too deep for pickle.
         dropped: Config = {"topology": None, "_graph": None, "_arguments": {}}
-        return super().__getstate__() | dropped | {"_structure": self._structure()}
+        added = {"_structure": self._structure(), "input_columns": self.input_columns}
+        return super().__getstate__() | dropped | added
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._set_structure(vars(self).pop("_structure"))
+        self.input_columns = vars(self).pop("input_columns")
 
 
 def _fits(shape: Shape, expected: Shape) -> bool:

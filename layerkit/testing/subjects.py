@@ -113,7 +113,7 @@ class LayerSubject(Subject):
 
     def __init__(self, layer: Layer, x: Any, training: bool) -> None:
         if isinstance(layer, Model):
-            inputs = layer.predictor(x).reader.read(x, layer.input_columns)
+            inputs = layer.predictor(x).reader.read(x)
             self.takes_list = len(inputs) > 1
         else:
             self.takes_list = isinstance(x, list | tuple) and any(

@@ -70,7 +70,7 @@ def for_validation(
                 "lk.utils.PyDataset."
             )
         x, y, weight = (*given, None)[:3]
-        inputs = model.predictor().reader.read(x, model.input_columns, "validation x")
+        inputs = model.predictor().reader.read(x, "validation x")
         held_out = targets.read(objective, inputs, y, weight, "validation ")
     if held_out is None:
         if steps is not None:
@@ -109,7 +109,7 @@ def predict_batches(model: Model, x: Any, batch_size: int | None, steps: int | N
     """Return the outputs for a stream, or for the first `steps` batches of arrays."""
     if steps is None or is_stream(x):
         return streams.predict(model, _open_source(x, "x", "steps", steps, batch_size=batch_size))
-    arrays = model.predictor(x).reader.arrange(x, model.input_columns)
+    arrays = model.predictor(x).reader.arrange(x)
     count = rows_in("steps", steps, _size(batch_size, DEFAULT_SIZE), len(arrays[0]))
     first = model.require_topology().inputs.pack([array[:count] for array in arrays])
     return model.predict(first, batch_size)

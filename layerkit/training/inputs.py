@@ -27,12 +27,12 @@ class InputReader:
 
     def __init__(self, ports: Ports, graph: Graph) -> None:
         self.names, self.graph, self.dtype = ports.names, graph, graph.dtype.name
-        self.shapes = [tensor.shape for tensor in ports.tensors]
+        self.tensors, self.shapes = ports.tensors, [tensor.shape for tensor in ports.tensors]
         self.lookups = lookups_in(graph)
         simple = len(self.shapes) == 1 and not self.lookups
         self._simple_row = self.shapes[0][1:] if simple else None
 
-    def read(self, x: Any, columns: Columns, what: str = "x") -> list[Array]:
+    def read(self, x: Any, what: str = "x") -> list[Array]:
         """Return the arrays in the caller's dtypes and, where they were arrays, not copied."""
         if (
             type(x) is np.ndarray
@@ -43,16 +43,16 @@ class InputReader:
         ):
             checks.check_finite(x, what, self.dtype)
             return [x]
-        arrays = self.arrange(x, columns, what)
+        arrays = self.arrange(x, what)
         self.check(arrays, what)
         return arrays
 
-    def arrange(self, x: Any, columns: Columns, what: str = "x") -> list[Array]:
+    def arrange(self, x: Any, what: str = "x") -> list[Array]:
         """Return an array of the right shape for each input, without looking at the values."""
         labels = self._labels(what)
         arrays = []
         for item, shape, names, label in zip(
-            self._items(x, what), self.shapes, self._expected(columns), labels, strict=True
+            self._items(x, what), self.shapes, self._expected(), labels, strict=True
         ):
             array = checks.as_numbers(_by_name(item, names, label), label)
             if (fitted := fit_shape(array.shape, shape)) is None:
@@ -74,10 +74,10 @@ class InputReader:
         for lookup in self.lookups:
             check_lookup(self.graph, lookup, arrays, labels)
 
-    def columns_of(self, x: Any, known: Columns) -> Columns:
+    def columns_of(self, x: Any) -> Columns:
         """Return the column names to expect from now on: those known already, or else x's."""
         given = map(checks.column_names, self._items(x, "x"))
-        found = [old or new for old, new in zip(self._expected(known), given, strict=True)]
+        found = [old or new for old, new in zip(self._expected(), given, strict=True)]
         return found if any(found) else None
 
     def _labels(self, what: str) -> list[str]:
@@ -86,15 +86,16 @@ class InputReader:
     def _items(self, x: Any, what: str) -> list[Any]:
         return in_order(unwrap(x, len(self.shapes[0])), self.names, what)
 
-    def _expected(self, columns: Columns) -> list[list[str] | None]:
-        if columns:
-            return columns
+    def _expected(self) -> list[list[str] | None]:
+        known = [tensor.known_columns() for tensor in self.tensors]
+        if all(known):
+            return known
         adapted = {
             op.sources[0]: names
             for op in self.graph.operations
             if (names := getattr(op.layer, "columns", None)) and isinstance(op.layer, Normalization)
         }
-        return [adapted.get(index) for index in range(len(self.names))]
+        return [names or adapted.get(index) for index, names in enumerate(known)]
 
 
 def unwrap(data: Any, rank: int) -> Any:
@@ -120,7 +121,7 @@ def _by_name(data: Any, expected: list[str] | None, what: str) -> Any:
     if missing or unknown:
         raise ValueError(
             f"The columns of {what} differ from those the model was trained on. "
-            f"Missing: {missing}. Unexpected: {unknown}."
+            f"Missing: {missing}. Unexpected: {unknown}. To match by position, pass an array."
         )
     if len(set(given)) < len(given) or len(given) != len(expected):
         raise ValueError(f"Repeated column names keep {what} from being matched to {expected}.")

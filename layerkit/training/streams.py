@@ -62,10 +62,10 @@ class Stream:
         if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
             raise ValueError("A batch must be a tuple (x, y) or (x, y, sample_weight).")
         x, y, weight = (*batch, None)[:3]
-        inputs = self.reader.arrange(x, self.model.input_columns)
+        inputs = self.reader.arrange(x)
         arrays = targets.arrange(self.objective, inputs, y, weight)
         if self.training and self.model.input_columns is None:
-            self.model.input_columns = self.reader.columns_of(x, None)
+            self.model.input_columns = self.reader.columns_of(x)
         return arrays
 
     def _check(self, arrays: list[Array]) -> Data:
@@ -97,7 +97,7 @@ def predict(model: Model, source: Source) -> Any:
     """Return the outputs for every batch, joined."""
     predictor = model.predictor(None if model.built else x_of(source.peek()))
     reader, runner = predictor.reader, predictor.runner
-    gatherer = Gatherer(lambda batch: reader.arrange(x_of(batch), model.input_columns), source.what)
+    gatherer = Gatherer(lambda batch: reader.arrange(x_of(batch)), source.what)
 
     def outputs_for(run: Run) -> list[Array]:
         gatherer.checked(run, reader.check)

@@ -134,6 +134,21 @@ def test_columns_are_matched_by_name():
         model.predict(frame.rename(columns={"a": "z"}))
 
 
+def test_parts_and_wrappers_of_a_model_match_columns_too(tmp_path):
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    encoder = lk.Sequential([lk.Input((4,)), layers.Dense(2)])
+    inputs = lk.Input((4,))
+    hidden = layers.Dense(3)(encoder(inputs))
+    model, part = lk.Model(inputs, layers.Dense(1)(hidden)), lk.Model(inputs, hidden)
+    wrapper = lk.Sequential([model, layers.Sigmoid()])
+    model.compile(loss="mse")
+    model.fit(frame, Y, verbose=0)
+    part.save(tmp_path / "part.lk")
+    loaded = lk.models.load_model(tmp_path / "part.lk")
+    for each in encoder, part, wrapper, loaded, part.astype("float64"):
+        np.testing.assert_allclose(each.predict(frame[list("badc")]), each.predict(X), atol=1e-6)
+
+
 def test_a_users_loss_gets_aligned_targets(engine):
     class Quartic(losses.Loss):
         def forward(self, y_true, y_pred):
