@@ -6,7 +6,7 @@ Layers cache on `self`. A model lifts the cache off after `forward` and lends it
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -19,35 +19,45 @@ def record(
     family: list[Layer], forward: Callable[..., Any], *args: Any, **kwargs: Any
 ) -> tuple[Any, Cache]:
     """Call `forward`, and return its result with what it cached on a layer's family."""
-    found = [(member, vars(member).copy()) for member in family]
+    found = []
+    for member in family:
+        found.append((member, vars(member).copy()))
     cache: Cache = []
     try:
-        result = forward(*args, **kwargs)
+        return forward(*args, **kwargs), cache
     finally:
         for member, before in found:
             now = vars(member)
-            names = (now.keys() - before.keys() - member._state_names) | member._cache_names
-            if cached := {name: now[name] for name in names if name in now}:
+            cached = _take_off(now, member._cache_names, before)
+            if len(now) != len(before):  # a branch that the probe did not reach
+                cached |= _take_off(now, now.keys() - before.keys() - member._state_names, before)
+            if cached:
                 cache.append((now, cached))
-                _put_back(now, cached, before)
-    return result, cache
 
 
 def replay(cache: Cache, backward: Callable[[Any], Any], dy: Any) -> Any:
     """Call `backward` with the cache in place."""
-    found = [attributes.copy() for attributes, _ in cache]
+    lent = []
     try:
         for attributes, cached in cache:
+            lent.append((attributes, cached, attributes.copy()))
             attributes.update(cached)
         return backward(dy)
     finally:
-        for (attributes, cached), before in zip(reversed(cache), reversed(found), strict=True):
-            _put_back(attributes, cached, before)
+        while lent:
+            _take_off(*lent.pop())
 
 
-def _put_back(attributes: dict[str, Any], cached: dict[str, Any], before: dict[str, Any]) -> None:
-    for name in cached:
-        if name in before:
-            attributes[name] = before[name]
-        else:
-            attributes.pop(name, None)
+def _take_off(
+    attributes: dict[str, Any], names: Iterable[str], before: dict[str, Any]
+) -> dict[str, Any]:
+    """Return these attributes, and leave them as they were before."""
+    taken = {}
+    for name in names:
+        if name in attributes:
+            taken[name] = attributes[name]
+            if name in before:
+                attributes[name] = before[name]
+            else:
+                del attributes[name]
+    return taken

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -62,7 +63,7 @@ class Graph:
         self.dtype = np.dtype(dtype)
         self.input_count = self.size = len(topology.inputs.tensors)
         self.operations: list[Operation] = []
-        self._families: dict[Layer, list[Layer]] = {}
+        self._sublayers: dict[Operation, list[Layer]] = {}
         self.outputs = self._open(topology, list(range(self.input_count)), None)
         self.layers = list(dict.fromkeys(operation.layer for operation in self.operations))
         self.producers = {operation.result: operation for operation in self.operations}
@@ -79,7 +80,7 @@ class Graph:
 
     def note_sublayers(self) -> None:
         """Spare each step the search for sublayers. Call this again after users' code has run."""
-        self._families = {layer: layer.family() for layer in self.layers}
+        self._sublayers = {each: each.runs().family()[1:] for each in self.operations}
 
     def _open(self, topology: Topology, inputs: list[int], training: bool | None) -> list[int]:
         number: dict[Tensor, int] = dict(zip(topology.inputs.tensors, inputs, strict=True))
@@ -122,13 +123,13 @@ class Graph:
         values: list[Any] = [*inputs, *[None] * (self.size - self.input_count)]
         for operation in self.operations if operations is None else operations:
             layer = operation.runs()
-            x = [values[source] for source in operation.sources]
-            if layer.index_limit is None:
-                x = [self.cast(array) for array in x]
+            x = map(values.__getitem__, operation.sources)
+            x = map(self.cast, x) if layer.index_limit is None else x
             mode = training if operation.training is None else operation.training
-            family = self._families.get(layer) or layer.family()
+            inner = self._sublayers.get(operation)
+            family = layer.family() if inner is None else [layer, *inner]
             y, cache = caching.record(
-                family, layer.forward, x if operation.takes_list else x[0], training=mode
+                family, layer.forward, list(x) if operation.takes_list else next(x), training=mode
             )
             values[operation.result] = y
             if tape is not None:
@@ -138,7 +139,7 @@ class Graph:
         return values
 
     def backward(
-        self, tape: Tape, values: list[Any], gradients: dict[int, Array], wanted: Collection[int]
+        self, tape: Tape, values: list[Any], gradients: dict[int, Array], wanted: frozenset[int]
     ) -> None:
         """Carry gradients back through the tape, adding them up where a value was used twice.
 
@@ -150,27 +151,28 @@ class Graph:
             dy = gradients.pop(operation.result, None)
             if dy is None or operation.result not in wanted:
                 continue
-            needs_dx = any(source in wanted for source in operation.sources)
+            needs_dx = not wanted.isdisjoint(operation.sources)
             if not needs_dx and Promise.READS_NEEDS_DX in layer.promises:
                 cache = [*cache, (vars(layer), {"needs_dx": False})]
             dx = caching.replay(cache, layer.backward, dy)
             if not needs_dx:
                 continue
             parts = dx if operation.takes_list and isinstance(dx, list | tuple) else [dx]
-            shapes = [getattr(part, "shape", part) for part in parts]
-            if shapes != (expected := [values[source].shape for source in operation.sources]):
-                raise ValueError(
-                    f"{type(layer).__name__}.backward (in '{operation.layer.name}') must return a "
-                    f"gradient shaped like each input, {expected}, but returned {shapes}."
-                )
-            for source, part in zip(operation.sources, parts, strict=True):
+            for source, part in zip_longest(operation.sources, parts):
+                if source is None or getattr(part, "shape", None) != values[source].shape:
+                    expected = [values[source].shape for source in operation.sources]
+                    raise ValueError(
+                        f"{type(layer).__name__}.backward (in '{operation.layer.name}') must return "
+                        f"a gradient shaped like each input, {expected}, but returned "
+                        f"{[getattr(part, 'shape', part) for part in parts]}."
+                    )
                 add_gradient(gradients, source, self.cast(part))
 
     def input_gradients(
         self, tape: Tape, values: list[Any], gradients: dict[int, Array]
     ) -> list[Array]:
         """Run `backward` all the way, and return the gradient for each input."""
-        self.backward(tape, values, gradients, range(self.size))
+        self.backward(tape, values, gradients, frozenset(range(self.size)))
         return [
             gradients[index] if index in gradients else np.zeros_like(self.cast(values[index]))
             for index in range(self.input_count)

@@ -52,6 +52,7 @@ class Head:
         if last and type(last.layer) not in _STANDARDIZING:
             self._check(last)  # `check` does the rest before each run, so such a file still loads
         self._probe(loss)
+        self.loss_family = loss.family()
 
     def _examples(self) -> tuple[Array, Array]:
         y_pred = np.full([2, *(size or 2 for size in self.shape[1:])], 0.5, self.dtype)
@@ -131,7 +132,7 @@ class Head:
         given = values[value].astype(self.dtype, copy=False).reshape(output_shape)
         if bridge:
             given, bridge_cache = caching.record([bridge], bridge.forward, given)
-        scores, cache = caching.record(loss.family(), forward, y_true, given)
+        scores, cache = caching.record(self.loss_family, forward, y_true, given)
 
         def gradient(dy: Array) -> Array:
             if scores.ndim > 1:

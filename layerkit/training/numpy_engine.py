@@ -16,7 +16,7 @@ def accumulate(
     for this_pass, rows in enumerate(order):
         for first in range(0, len(rows), batch_size):
             chosen = rows[first : first + batch_size]
-            results = _call(step, [array[chosen] for array in data])
+            results = _call(step, [_rows(array, chosen) for array in data])
             if not totals:
                 totals = [np.zeros((len(order), *np.shape(result))) for result in results]
                 for total, carried in zip(totals, start or (), strict=False):
@@ -39,6 +39,11 @@ def collect(step: Step, data: Sequence[Array], batch_size: int) -> list[Array]:
         for output, result in zip(outputs, results, strict=True):
             output[rows] = result
     return outputs
+
+
+def _rows(array: Array, chosen: Array) -> Array:
+    # `take` is several times quicker, but would first copy the whole of any other array.
+    return array.take(chosen, 0) if array.flags.carray else array[chosen]
 
 
 def _call(step: Step, batch: list[Array]) -> list[Array]:

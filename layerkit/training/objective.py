@@ -99,6 +99,7 @@ class Objective:
         self.graph.note_sublayers()
         for head in self.heads:
             head.check()
+            head.loss_family = head.loss.family()
         weights = self.network.trainable_weights
         penalties = {
             weight: regularizer

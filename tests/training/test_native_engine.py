@@ -12,23 +12,11 @@ from hypothesis import strategies as st
 import layerkit as lk
 from layerkit import layers
 from layerkit.compiler import runtime
+from tests.samples import Gain
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.standard_normal((2000, 5), np.float32), RNG.standard_normal((2000, 2), np.float32)
 FACTOR = 2.0
-
-
-class Gain(layers.Layer):
-    def build(self, input_shape):
-        self.gain = self.add_weight(shape=(input_shape[-1],), initializer="ones", name="gain")
-
-    def forward(self, x, training=False):
-        self.x = x
-        return x * self.gain.value
-
-    def backward(self, dy):
-        self.gain.grad += np.einsum("bi,bi->i", dy, self.x)
-        return dy * self.gain.value
 
 
 class Apply(layers.Layer):

@@ -25,6 +25,13 @@ TRIAL_CYCLES = 1_000_000
 TRIALS_APART = 100  # in lengths of a trial
 SURE_GAIN_CYCLES = 3_000_000  # a step this long is quicker with the team, wherever the cores are
 
+_FIELDS = f"""\
+  %size = load i64, ptr %team
+  %phase.at = getelementptr i64, ptr %team, i64 {PHASE}
+  %frame.at = getelementptr i64, ptr %team, i64 {FRAME}
+  %unfinished.at = getelementptr i64, ptr %team, i64 {UNFINISHED}
+  %hands = getelementptr i64, ptr %team, i64 {HANDS}"""
+
 
 def team_words(threads: int) -> int:
     return HANDS + threads * SPACING
@@ -84,11 +91,7 @@ give_way:
 
 define internal void @work(ptr %team, i64 %me) #0 {{
 entry:
-  %size = load i64, ptr %team
-  %phase.at = getelementptr i64, ptr %team, i64 {PHASE}
-  %frame.at = getelementptr i64, ptr %team, i64 {FRAME}
-  %unfinished.at = getelementptr i64, ptr %team, i64 {UNFINISHED}
-  %hands = getelementptr i64, ptr %team, i64 {HANDS}
+{_FIELDS}
   br label %choose_hand
 choose_hand:
   %owner = phi i64 [%me, %entry], [%next, %next_hand]
@@ -125,11 +128,7 @@ done:
 
 define internal void @share(ptr %team, ptr %phase, ptr %frame, i64 %tasks) #0 {{
 entry:
-  %size = load i64, ptr %team
-  %phase.at = getelementptr i64, ptr %team, i64 {PHASE}
-  %frame.at = getelementptr i64, ptr %team, i64 {FRAME}
-  %unfinished.at = getelementptr i64, ptr %team, i64 {UNFINISHED}
-  %hands = getelementptr i64, ptr %team, i64 {HANDS}
+{_FIELDS}
   store ptr %phase, ptr %phase.at
   store ptr %frame, ptr %frame.at
   store atomic i64 %tasks, ptr %unfinished.at monotonic, align 8
