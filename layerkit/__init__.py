@@ -4,6 +4,7 @@ import importlib.util
 from types import ModuleType
 
 from layerkit import (
+    activations,
     callbacks,
     initializers,
     layers,
@@ -29,6 +30,7 @@ __all__ = [
     "Model",
     "Parameter",
     "Sequential",
+    "activations",
     "callbacks",
     "einsum",
     "initializers",

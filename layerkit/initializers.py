@@ -181,6 +181,13 @@ class LecunNormal(VarianceScaling):
         super().__init__(1.0, "fan_in", "truncated_normal", seed)
 
 
+# Keras has these names too.
+zeros, ones, constant, identity, orthogonal = Zeros, Ones, Constant, Identity, Orthogonal
+random_uniform, random_normal, truncated_normal = RandomUniform, RandomNormal, TruncatedNormal
+glorot_uniform, he_uniform, lecun_uniform = GlorotUniform, HeUniform, LecunUniform
+glorot_normal, he_normal, lecun_normal = GlorotNormal, HeNormal, LecunNormal
+variance_scaling = VarianceScaling
+
 _NAMES: dict[str, Callable[[], Initializer]] = {
     "zeros": Zeros,
     "ones": Ones,

@@ -1,5 +1,6 @@
 """Losses: layers that take targets and predictions, and return one number for each example."""
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -40,14 +41,17 @@ class Loss(Layer):
         self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Any:
         """Return the mean loss."""
+        losses = per_example_mean(self.forward(*self._checked(y_true, y_pred)))
+        if sample_weight is not None:
+            losses = losses * np.reshape(sample_weight, losses.shape)
+        return losses.mean()
+
+    def _checked(self, y_true: ArrayLike, y_pred: ArrayLike) -> tuple[Array, Array]:
         predictions = checks.as_numbers(y_pred, "y_pred")
         predictions = predictions.astype(np.result_type(predictions, np.float32))
         targets = self.align(checks.as_numbers(y_true, "y_true"), predictions.shape, "y_true")
         self.check_targets(targets, predictions.shape, "y_true")
-        losses = per_example_mean(self.forward(self.cast(targets, predictions.dtype), predictions))
-        if sample_weight is not None:
-            losses = losses * np.reshape(sample_weight, losses.shape)
-        return losses.mean()
+        return self.cast(targets, predictions.dtype), predictions
 
     def align(self, y: Array, output_shape: Shape, what: str) -> Array:
         """Return targets in the shape that `forward` expects. Only a last axis of 1 may differ."""
@@ -266,7 +270,7 @@ class SparseCategoricalCrossentropy(CategoricalCrossentropy):
         super().__init__(from_logits, **options)  # in Keras, the second argument is another one
 
 
-NAMES: dict[str, Callable[[], Loss]] = {
+NAMES: dict[str, Callable[..., Loss]] = {
     "mse": MeanSquaredError,
     "mean_squared_error": MeanSquaredError,
     "mae": MeanAbsoluteError,
@@ -275,12 +279,41 @@ NAMES: dict[str, Callable[[], Loss]] = {
     "poisson": Poisson,
     "kld": KLDivergence,
     "kl_divergence": KLDivergence,
+    "bce": BinaryCrossentropy,
     "binary_crossentropy": BinaryCrossentropy,
     "categorical_crossentropy": CategoricalCrossentropy,
     "sparse_categorical_crossentropy": SparseCategoricalCrossentropy,
 }
 
 
+class _Function(str):
+    """Keras's function form of a loss: its name, which can also be called on arrays."""
+
+    def __call__(self, y_true: ArrayLike, y_pred: ArrayLike, **options: Any) -> Any:
+        """Return the losses, which have the shape of y_pred without its last axis."""
+        loss = NAMES[self](**options)
+        targets, predictions = loss._checked(y_true, y_pred)
+        rows = predictions.reshape(-1, predictions.shape[-1])
+        targets = targets.reshape(-1 if loss.takes_labels else rows.shape)
+        return loss.forward(targets, rows).reshape(predictions.shape[:-1])
+
+
+mean_squared_error = _Function("mean_squared_error")
+mean_absolute_error = _Function("mean_absolute_error")
+huber = _Function("huber")
+poisson = _Function("poisson")
+kl_divergence = _Function("kl_divergence")
+binary_crossentropy = _Function("binary_crossentropy")
+categorical_crossentropy = _Function("categorical_crossentropy")
+sparse_categorical_crossentropy = _Function("sparse_categorical_crossentropy")
+
+
 def get(identifier: Any) -> Loss:
     """Return the loss for a name or an instance."""
+    if inspect.isfunction(identifier):
+        raise TypeError(
+            f"The function {identifier.__name__} cannot be a loss, because layerkit has no "
+            "automatic differentiation. Instead, subclass Loss, and define forward(y_true, y_pred) "
+            "and backward(dy)."
+        )
     return resolve(identifier, Loss, NAMES)

@@ -115,6 +115,41 @@ class MeanAbsoluteError(MeanMetricWrapper):
         super().__init__(losses.MeanAbsoluteError(), name)
 
 
+class MeanAbsolutePercentageError(MeanMetric):
+    """100 mean(|y_pred - y_true| / |y_true|)."""
+
+    def scores(self, y_true: Array, y_pred: Array) -> Any:
+        _require_same_shape(self, y_true, y_pred)
+        return 100 * np.abs(y_pred - y_true) / np.maximum(np.abs(y_true), EPSILON)
+
+
+class _Crossentropy(MeanMetricWrapper):
+    loss_class: type[losses.Crossentropy]
+
+    def __init__(
+        self, name: str | None = None, *, from_logits: bool = False, label_smoothing: float = 0.0
+    ) -> None:
+        super().__init__(self.loss_class(from_logits, label_smoothing=label_smoothing), name)
+
+
+class BinaryCrossentropy(_Crossentropy):
+    """The loss of this name, without class weights or penalties."""
+
+    loss_class = losses.BinaryCrossentropy
+
+
+class CategoricalCrossentropy(_Crossentropy):
+    """The same, for one-hot targets."""
+
+    loss_class = losses.CategoricalCrossentropy
+
+
+class SparseCategoricalCrossentropy(_Crossentropy):
+    """The same, for labels."""
+
+    loss_class = losses.SparseCategoricalCrossentropy
+
+
 class R2Score(Metric):
     """1 - Σ(y_true - y_pred)² / Σ(y_true - mean(y_true))², averaged over the outputs."""
 
@@ -229,6 +264,38 @@ class ThresholdMetric(Metric):
         return [*hits, positive.sum().reshape(1), negative.sum().reshape(1)]
 
 
+class TruePositives(ThresholdMetric):
+    """The number of positives that are found."""
+
+    def result(self, totals: Sequence[Array]) -> Array:
+        true_positives, _, _, _ = totals
+        return _squeeze(true_positives)
+
+
+class FalsePositives(ThresholdMetric):
+    """The number of negatives that are taken for positives."""
+
+    def result(self, totals: Sequence[Array]) -> Array:
+        _, false_positives, _, _ = totals
+        return _squeeze(false_positives)
+
+
+class TrueNegatives(ThresholdMetric):
+    """The number of negatives that are found."""
+
+    def result(self, totals: Sequence[Array]) -> Array:
+        _, false_positives, _, negatives = totals
+        return _squeeze(negatives - false_positives)
+
+
+class FalseNegatives(ThresholdMetric):
+    """The number of positives that are missed."""
+
+    def result(self, totals: Sequence[Array]) -> Array:
+        true_positives, _, positives, _ = totals
+        return _squeeze(positives - true_positives)
+
+
 class Precision(ThresholdMetric):
     """The share of predicted positives that are right."""
 
@@ -316,11 +383,17 @@ _NAMES: dict[str, Callable[..., Metric]] = {
     "sparse_categorical_accuracy": SparseCategoricalAccuracy,
     "top_k_categorical_accuracy": TopKCategoricalAccuracy,
     "sparse_top_k_categorical_accuracy": SparseTopKCategoricalAccuracy,
+    "true_positives": TruePositives,
+    "false_positives": FalsePositives,
+    "true_negatives": TrueNegatives,
+    "false_negatives": FalseNegatives,
     "precision": Precision,
     "recall": Recall,
     "auc": AUC,
     "rmse": RootMeanSquaredError,
     "root_mean_squared_error": RootMeanSquaredError,
+    "mape": MeanAbsolutePercentageError,
+    "mean_absolute_percentage_error": MeanAbsolutePercentageError,
     "r2_score": R2Score,
 }
 
@@ -332,7 +405,10 @@ def get(identifier: Any) -> Metric:
     """
     if isinstance(identifier, losses.Loss) or inspect.isfunction(identifier):
         return MeanMetricWrapper(identifier)
-    if isinstance(identifier, str) and identifier.lower() in losses.NAMES:
-        return MeanMetricWrapper(losses.get(identifier), identifier)
     makers = {name: functools.partial(make, name=identifier) for name, make in _NAMES.items()}
-    return resolve(identifier, Metric, makers)
+    of_a_loss = functools.partial(_of_a_loss, identifier)
+    return resolve(identifier, Metric, makers | dict.fromkeys(losses.NAMES, of_a_loss))
+
+
+def _of_a_loss(name: str) -> Metric:
+    return MeanMetricWrapper(losses.get(name), str(name))

@@ -49,7 +49,8 @@ def public_names(module):
     if hasattr(module, "__all__"):
         return set(module.__all__)
     classes = inspect.getmembers(module, inspect.isclass)
-    return {name for name, cls in classes if cls.__module__ == module.__name__}
+    own = {cls.__name__ for _, cls in classes if cls.__module__ == module.__name__}
+    return {name for name in own if not name.startswith("_")}
 
 
 def test_the_reference_names_everything_public():

@@ -21,7 +21,20 @@ from layerkit.layers.dropout import Dropout
 from layerkit.layers.embedding import Embedding
 from layerkit.layers.input import Input, InputLayer
 from layerkit.layers.layer import Layer
-from layerkit.layers.merging import Add, Concatenate, Multiply, add, concatenate, multiply
+from layerkit.layers.merging import (
+    Add,
+    Average,
+    Concatenate,
+    Dot,
+    Multiply,
+    Subtract,
+    add,
+    average,
+    concatenate,
+    dot,
+    multiply,
+    subtract,
+)
 from layerkit.layers.normalization import BatchNormalization, LayerNormalization
 from layerkit.layers.padding import ZeroPadding1D, ZeroPadding2D
 from layerkit.layers.pooling import (
@@ -53,6 +66,7 @@ __all__ = [
     "SELU",
     "Activation",
     "Add",
+    "Average",
     "AveragePooling1D",
     "AveragePooling2D",
     "AvgPool1D",
@@ -62,6 +76,7 @@ __all__ = [
     "Conv1D",
     "Conv2D",
     "Dense",
+    "Dot",
     "Dropout",
     "Embedding",
     "Exponential",
@@ -93,10 +108,14 @@ __all__ = [
     "Sigmoid",
     "Softmax",
     "Softplus",
+    "Subtract",
     "Tanh",
     "ZeroPadding1D",
     "ZeroPadding2D",
     "add",
+    "average",
     "concatenate",
+    "dot",
     "multiply",
+    "subtract",
 ]

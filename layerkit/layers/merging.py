@@ -3,12 +3,16 @@
 import functools
 import itertools
 import operator
+from collections.abc import Sequence
+from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 import numpy as np
 
+from layerkit.einsum import einsum
 from layerkit.layers.layer import Layer
 from layerkit.layers.normalization import feature_axes
+from layerkit.layers.symbolic import Shape
 from layerkit.parameter import Array
 
 
@@ -30,6 +34,61 @@ class Add(Merge):
     def backward(self, dy: Array) -> Any:
         # Copies, so that a layer which writes to its gradient cannot reach another branch's.
         return [_sum_to(shape, dy).copy() for shape in self.shapes]
+
+
+class Average(Add):
+    """y = (x₁ + ... + xₙ) / n, with broadcasting."""
+
+    def forward(self, x: list[Array], training: bool = False) -> Any:
+        return super().forward(x) / len(x)
+
+    def backward(self, dy: Array) -> Any:
+        return super().backward(dy / len(self.shapes))
+
+
+class Subtract(Add):
+    """y = x₁ - x₂, with broadcasting."""
+
+    def forward(self, x: list[Array], training: bool = False) -> Any:
+        left, right = _pair(x)
+        return super().forward([left, -right])
+
+    def backward(self, dy: Array) -> Any:
+        d_left, d_right = super().backward(dy)
+        return [d_left, -d_right]
+
+
+class Dot(Merge):
+    """For each example, sums x₁ x₂ along one axis of each. x₁'s other axes come first.
+
+    Args:
+        axes: The axis of both inputs, or one for each.
+    """
+
+    def __init__(self, axes: int | Sequence[int], **options: Any) -> None:
+        super().__init__(**options)
+        self.axes = axes
+
+    def summed_axes(self, shapes: list[Shape]) -> tuple[int, int]:
+        """Return the axis of each input, counted from the front."""
+        axes = self.axes if isinstance(self.axes, Sequence) else (self.axes, self.axes)
+        (i,), (j,) = map(feature_axes, axes, _pair(shapes))
+        return i, j
+
+    def forward(self, x: list[Array], training: bool = False) -> Any:
+        i, j = self.summed_axes([part.shape for part in x])
+        left, right = self.x = x
+        if left.shape[i] != right.shape[j]:
+            raise ValueError(f"the summed axes have sizes {left.shape[i]} and {right.shape[j]}.")
+        a, b = ascii_lowercase[: left.ndim], "a" + ascii_uppercase[1 : right.ndim]
+        self.letters = a, b.replace(b[j], a[i]), a.replace(a[i], "") + b[1:].replace(b[j], "")
+        y = einsum("{},{}->{}".format(*self.letters), left, right)
+        return y[:, None] if y.ndim == 1 else y
+
+    def backward(self, dy: Array) -> Any:
+        (left, right), (a, b, y) = self.x, self.letters
+        dy = dy[:, 0] if len(y) == 1 else dy
+        return [einsum(f"{y},{b}->{a}", dy, right), einsum(f"{a},{y}->{b}", left, dy)]
 
 
 class Multiply(Merge):
@@ -69,6 +128,21 @@ def add(inputs: list[Any], **options: Any) -> Any:
     return Add(**options)(inputs)
 
 
+def average(inputs: list[Any], **options: Any) -> Any:
+    """Apply a new `Average` layer."""
+    return Average(**options)(inputs)
+
+
+def subtract(inputs: list[Any], **options: Any) -> Any:
+    """Apply a new `Subtract` layer."""
+    return Subtract(**options)(inputs)
+
+
+def dot(inputs: list[Any], axes: int | Sequence[int] = -1, **options: Any) -> Any:
+    """Apply a new `Dot` layer."""
+    return Dot(axes, **options)(inputs)
+
+
 def multiply(inputs: list[Any], **options: Any) -> Any:
     """Apply a new `Multiply` layer."""
     return Multiply(**options)(inputs)
@@ -77,6 +151,12 @@ def multiply(inputs: list[Any], **options: Any) -> Any:
 def concatenate(inputs: list[Any], axis: int = -1, **options: Any) -> Any:
     """Apply a new `Concatenate` layer."""
     return Concatenate(axis, **options)(inputs)
+
+
+def _pair(inputs: list[Any]) -> list[Any]:
+    if len(inputs) != 2:
+        raise ValueError(f"it takes two inputs, not {len(inputs)}.")
+    return inputs
 
 
 def _same_rank(arrays: list[Array]) -> list[Array]:

@@ -52,6 +52,11 @@ class Tensor:
 
         return Add()([self, other])
 
+    def __sub__(self, other: Tensor) -> Any:
+        from layerkit.layers.merging import Subtract
+
+        return Subtract()([self, other])
+
     def __mul__(self, other: Tensor) -> Any:
         from layerkit.layers.merging import Multiply
 

@@ -108,6 +108,9 @@ def _bounds(layer: layers.Layer, shapes: list[Shape]) -> tuple[Shape, int]:
             return (*shape, layer.output_dim), 0
         case layers.Add() | layers.Multiply():
             return _broadcast(*shapes), 0
+        case layers.Dot():
+            pairs = zip(shapes, layer.summed_axes(shapes), strict=True)
+            return (1, math.prod(math.prod(each) // each[axis] for each, axis in pairs)), 0
         case layers.Rescaling():
             return _broadcast(shape, np.shape(layer.scale), np.shape(layer.offset)), 0
         case layers.Dropout():

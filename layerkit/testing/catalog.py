@@ -70,7 +70,10 @@ CATALOG: dict[type[Layer], Entry] = {
     layers.BatchNormalization: entry(mixes_rows=True, axis=[-1, 1], **_STANDARD),
     layers.LayerNormalization: entry(axis=[-1, 1, (1, 2), (1, 3)], **_STANDARD),
     layers.Add: entry(merges=True),
+    layers.Subtract: entry(merges=True),
+    layers.Average: entry(merges=True),
     layers.Multiply: entry(merges=True),
+    layers.Dot: entry(merges=True, axes=[-1, 1, (1, -1)]),
     layers.Concatenate: entry(merges=True, axis=[-1, 1]),
     layers.Conv1D: entry(
         3, kernel_size=_SIZES_1D, strides=_SIZES_1D, padding=[*_PADDINGS, "causal"], **_CONVOLUTION

@@ -120,6 +120,16 @@ def shared_and_residual(k):
     return k.Model(inputs, k.layers.Dense(3)(gated + hidden))
 
 
+def merged(k):
+    steps, layers = k.Input((7, 2)), k.layers
+    a, b = layers.Dense(2, k.activations.tanh)(steps), layers.Dense(2)(steps)
+    u, v = layers.Dense(2)(layers.Flatten()(a)), layers.Dense(2)(layers.Flatten()(b))
+    parts = [a - b, layers.average([a, b, steps]), layers.dot([u, v]), layers.dot([a, u], (2, 1))]
+    parts += [layers.Dot(1)([a, b]), layers.Dot(-1)([u, b])]
+    joined = layers.concatenate([layers.Flatten()(part) for part in parts])
+    return k.Model(steps, layers.Dense(3)(joined))
+
+
 def nested_and_frozen(k):
     frozen = k.Sequential([k.Input((4,)), k.layers.Dense(4), k.layers.BatchNormalization()])
     frozen.trainable = False
@@ -224,6 +234,7 @@ CASES = {
     "preprocessing": Case(preprocessing),
     "regularizers": Case(regularized, fit=lambda k: {"validation_data": (TABLE, VALUES)}),
     "shared and residual": Case(shared_and_residual),
+    "merging": Case(merged, STEPS, compile=lambda k: {"optimizer": k.optimizers.SGD(0.005)}),
     "nested and frozen": Case(nested_and_frozen),
     "two inputs and two outputs": Case(
         two_in_two_out,
@@ -244,7 +255,8 @@ CASES = {
             m.R2Score("variance_weighted_average", name="pooled"),
         ],
     ),
-    "absolute error": scoring(None, VALUES, "mae", lambda m: ["mse"]),
+    "absolute error": scoring(None, VALUES, "mae", lambda m: ["mse", "mape"]),
+    "a loss as a function": scoring(None, VALUES, lambda losses: losses.mean_squared_error),
     "huber": scoring(None, VALUES, lambda losses: losses.Huber(0.7)),
     "poisson": scoring("exponential", COUNTS, "poisson"),
     "kl divergence": scoring("softmax", SHARES, "kl_divergence"),
@@ -257,6 +269,8 @@ CASES = {
             m.Precision(name="precision"),
             m.Recall(0.4, name="recall"),
             m.Precision(class_id=1, name="second"),
+            *(m.TruePositives(name="tp"), m.FalsePositives(0.4, name="fp")),
+            *(m.TrueNegatives(name="tn"), m.FalseNegatives(name="fn"), m.BinaryCrossentropy()),
             m.AUC(name="roc"),
             m.AUC(50, "PR", name="pr"),
         ],
@@ -271,7 +285,12 @@ CASES = {
         "softmax",
         ONE_HOT,
         lambda losses: losses.CategoricalCrossentropy(label_smoothing=0.1),
-        lambda m: ["accuracy", m.CategoricalAccuracy(), m.TopKCategoricalAccuracy(2)],
+        lambda m: [
+            "accuracy",
+            m.CategoricalAccuracy(),
+            m.TopKCategoricalAccuracy(2),
+            m.CategoricalCrossentropy(),
+        ],
     ),
     "categorical from logits": scoring(
         None, SHARES, lambda losses: losses.CategoricalCrossentropy(from_logits=True)
@@ -280,7 +299,11 @@ CASES = {
         None,
         LABELS,
         lambda losses: losses.SparseCategoricalCrossentropy(from_logits=True),
-        lambda m: [m.SparseCategoricalAccuracy(), m.SparseTopKCategoricalAccuracy(2)],
+        lambda m: [
+            m.SparseCategoricalAccuracy(),
+            m.SparseTopKCategoricalAccuracy(2),
+            m.SparseCategoricalCrossentropy(from_logits=True),
+        ],
     ),
     "class weights": scoring(
         "softmax", LABELS, "sparse_categorical_crossentropy", class_weight={0: 0.5, 1: 2, 2: 1}

@@ -154,10 +154,11 @@ def test_a_config_cannot_ask_for_much_memory(path, shape, make):
 
 def test_broadcasting_and_thresholds_cannot_ask_for_much_memory(path):
     inputs = [lk.Input((77, 1)), lk.Input((1, 77))]
-    lk.Model(inputs, layers.add(inputs)).save(path)
-    edit(path, "[77,1]", "[100000,1]")
-    edit(path, "[1,77]", "[1,100000]")
-    assert_refused(path, "values for each example")
+    for merge in layers.Add(), layers.Dot((2, 1)):
+        lk.Model(inputs, merge(inputs)).save(path)
+        edit(path, "[77,1]", "[100000,1]")
+        edit(path, "[1,77]", "[1,100000]")
+        assert_refused(path, "values for each example")
     regressor(metrics=["auc"]).save(path)
     edit(path, '"num_thresholds":200', '"num_thresholds":10000000')
     assert_refused(path, "values for each example")

@@ -19,7 +19,12 @@ from layerkit.parameter import Parameter
 from layerkit.saving.from_keras import objects
 
 # What `a + b`, `a * b` and `keras.ops.concatenate` leave in a functional model.
-OPERATIONS = {"Add": layers.Add, "Multiply": layers.Multiply, "Concatenate": layers.Concatenate}
+OPERATIONS = {
+    "Add": layers.Add,
+    "Subtract": layers.Subtract,
+    "Multiply": layers.Multiply,
+    "Concatenate": layers.Concatenate,
+}
 
 Call = tuple[str, int]  # a layer's name, and which of its applications in this model
 

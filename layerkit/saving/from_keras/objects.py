@@ -22,7 +22,7 @@ MODULES = {
 # Settings that a class here may lack, each at the value with which it does nothing, as does None.
 HARMLESS = {
     **dict.fromkeys(["mask_zero", "rms_scaling", "renorm", "use_ema", "multi_label"], False),
-    **dict.fromkeys(["sparse", "ragged", "optional"], False),
+    **dict.fromkeys(["sparse", "ragged", "optional", "normalize"], False),
     "axis": -1,
     "data_format": "channels_last",
     "num_regressors": 0,
