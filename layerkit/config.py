@@ -73,8 +73,11 @@ def _recording(constructor: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(constructor)
     def construct(self: Configurable, /, *args: Any, **kwargs: Any) -> None:
+        try:
+            bound = signature.bind(self, *args, **kwargs)
+        except TypeError as error:  # Python would name the base class that `**options` reached
+            raise TypeError(f"{type(self).__name__}(): {error}.") from None
         constructor(self, *args, **kwargs)
-        bound = signature.bind(self, *args, **kwargs)
         bound.apply_defaults()
         arguments: dict[str, Any] = {}
         for name, value in list(bound.arguments.items())[1:]:

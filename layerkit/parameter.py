@@ -93,6 +93,9 @@ class Parameter:
         """Return a copy of the value."""
         return self.storage.copy()
 
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError(f"{self} is not an array. Use its `.value`, or `.numpy()` for a copy.")
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.storage, self.name, self.trainable)
 

@@ -42,6 +42,11 @@ class Network(Layer):
             self.trainable = False
 
     def _start(self, inputs: Any, outputs: Any) -> None:
+        if inputs is None and outputs is None:
+            raise TypeError(
+                "A model needs `inputs` and `outputs`: layerkit has no models that define `call`. "
+                "Call the layers on lk.Input(shape), and pass both ends to lk.Model."
+            )
         self._set_topology(Topology(inputs, outputs))
 
     def _set_topology(self, topology: Topology | None) -> None:
@@ -179,10 +184,14 @@ class Network(Layer):
         return [shapes[tensor] for tensor in self.outputs]
 
     def summary(
-        self, *, print_fn: Callable[[str], object] = print, expand_nested: bool = False
+        self,
+        *,
+        print_fn: Callable[[str], object] = print,
+        expand_nested: bool = False,
+        show_trainable: bool = False,
     ) -> None:
         """Print each layer with its output shape, its number of weights, and what feeds it."""
-        for line in summary.lines(self, expand_nested):
+        for line in summary.lines(self, expand_nested, show_trainable):
             print_fn(line)
 
     def _structure(self) -> dict[str, Any]:

@@ -12,18 +12,19 @@ if TYPE_CHECKING:
     from layerkit.models.network import Network
 
 
-def lines(network: Network, expand_nested: bool) -> list[str]:
+def lines(network: Network, expand_nested: bool, show_trainable: bool) -> list[str]:
     """Return the table, line by line."""
     rows = [
-        ["Layer (type)", "Output shape", "Params", "Connected to"],
+        ["Layer (type)", "Output shape", "Params", "Trainable", "Connected to"],
         *_rows(network, expand_nested, ""),
     ]
-    widths = [max(len(row[column]) for row in rows) for column in range(4)]
+    columns = [0, 1, 2, 3, 4] if show_trainable else [0, 1, 2, 4]
+    widths = {column: max(len(row[column]) for row in rows) for column in columns}
     header, *body = (
-        f"{name:<{widths[0]}}   {shape:<{widths[1]}}   {count:>{widths[2]}}   {sources}".rstrip()
-        for name, shape, count, sources in rows
+        "   ".join(f"{row[c]:{'>' if c == 2 else '<'}{widths[c]}}" for c in columns).rstrip()
+        for row in rows
     )
-    rule = "-" * (sum(widths) + 9)
+    rule = "-" * (sum(widths.values()) + 3 * (len(columns) - 1))
     total = network.count_params()
     trainable = sum(weight.storage.size for weight in network.trainable_weights)
     return [
@@ -48,6 +49,7 @@ def _rows(network: Network, expand_nested: bool, indent: str) -> Iterator[list[s
             title,
             "; ".join(dict.fromkeys(shapes)),
             f"{layer.count_params():,}",
+            "Y" if layer.trainable_weights else "N" if layer.weights else "-",
             "; ".join(sources),
         ]
         if expand_nested and hasattr(layer, "topology"):

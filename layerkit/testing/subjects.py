@@ -84,7 +84,14 @@ class Subject:
             weight.grad = np.zeros_like(weight.value) if start is None else start[index].copy()
         cuts = np.cumsum([np.prod(shape, dtype=int) for shape in self._shapes])[:-1]
         parts = zip(np.split(dy.copy(), cuts), self._shapes, strict=True)
+        before = [weight.numpy() for weight in self.weights]
         dx = self.run_backward([part.reshape(shape) for part, shape in parts])
+        for weight, value in zip(self.weights, before, strict=True):
+            if not np.array_equal(weight.value, value, equal_nan=True):
+                raise GradientError(
+                    f"{self.title}: backward changes the value of {weight.name}. Add to its "
+                    "`grad`, and leave the step to the optimizer."
+                )
         if self.moving and len(dx) != len(self.inputs):
             raise GradientError(
                 f"{self.title}: backward must return a gradient for each of its "
@@ -150,7 +157,13 @@ class LossSubject(Subject):
         super().__init__(loss, [y_pred], training=True)
 
     def run_forward(self) -> list[Any]:
-        return [self.loss.forward(self.y_true.copy(), *self.fresh_inputs())]
+        losses = self.loss.forward(self.y_true.copy(), *self.fresh_inputs())
+        if np.shape(losses)[:1] != self.y_true.shape[:1]:
+            raise GradientError(
+                f"{self.title}: forward must return one loss for each example. Average over the "
+                "last axis only."
+            )
+        return [losses]
 
     def run_backward(self, dy: list[Array]) -> list[Any]:
         return [self.loss.backward(dy[0])]

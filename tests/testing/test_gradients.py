@@ -128,6 +128,25 @@ def test_other_faults_are_named(forward, backward, message):
         check_gradients(custom(forward, backward), X)
 
 
+def test_a_backward_pass_that_takes_the_step_itself_is_named():
+    class Hasty(layers.Dense):
+        def backward(self, dy):
+            self.bias.value -= 0.01 * dy.sum(axis=0)
+            return dy @ self.kernel.value.T
+
+    with pytest.raises(GradientError, match="backward changes the value of bias"):
+        check_gradients(Hasty(2), X)
+
+
+def test_a_loss_that_averages_over_the_batch_is_named():
+    class Averaged(lk.losses.MeanSquaredError):
+        def forward(self, y_true, y_pred):
+            return super().forward(y_true, y_pred).mean()
+
+    with pytest.raises(GradientError, match="one loss for each example"):
+        check_gradients(Averaged(), X, 2 * X)
+
+
 def test_kinks_are_counted_and_do_not_hide_a_bug():
     x = X.round()
     assert check_gradients(layers.ReLU(), X).kinks == 0
