@@ -21,6 +21,8 @@ from layerkit.layers import Input, Layer
 from layerkit.models import Model, Sequential
 from layerkit.parameter import Parameter
 
+__version__ = "0.1.0"
+
 __all__ = [
     "CompileError",
     "CompileWarning",

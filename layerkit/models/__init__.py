@@ -1,13 +1,23 @@
 """Models: graphs of layers that can be trained."""
 
+import inspect
 import os
 from collections.abc import Mapping
 from typing import Any
 
+from layerkit.config import sharing
 from layerkit.models.model import Model
 from layerkit.models.sequential import Sequential
 
-__all__ = ["Model", "Sequential", "load_model"]
+__all__ = ["Model", "Sequential", "clone_model", "load_model"]
+
+
+def clone_model(model: Model) -> Model:
+    """Return a model with the same architecture and new weights, which is not compiled."""
+    with sharing() as met:
+        config = model.get_config()
+    parts = (part if inspect.isfunction(part) else type(part) for _, part in met.values())
+    return type(model).from_config(config, {part.__name__: part for part in parts})
 
 
 def load_model(

@@ -283,6 +283,16 @@ def test_summary(capsys):
     text = capsys.readouterr().out
     assert "shared (Dense)" in text
     assert "Total params: 62\nTrainable params: 42\nNon-trainable params: 20" in text
+    model.summary(show_trainable=True)
+    assert "20   N" in capsys.readouterr().out
+
+
+def test_a_clone_has_new_weights_and_needs_no_custom_objects():
+    model = lk.Sequential([lk.Input((4,)), layers.Dense(2), Gain()])
+    clone, x = lk.models.clone_model(model), np.ones((1, 4))
+    assert not np.allclose(clone(x), model(x))
+    clone.set_weights(model.get_weights())
+    np.testing.assert_array_equal(clone(x), model(x))
 
 
 def test_faulty_graphs_are_refused():
