@@ -1,8 +1,8 @@
 """Read a table from a file as people really save one.
 
 A file passes through `text_files` or `binary_files` (bytes to a grid of cells), `locating` (the
-header and the data rows in that grid) and `columns` (cells to numbers, dates and text). `reading`
-joins the three steps.
+header and the data rows in that grid, less their `totals`) and `columns` (cells to numbers, dates
+and text). `reading` joins the three steps.
 """
 
 from layerkit.errors import import_extra

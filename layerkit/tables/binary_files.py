@@ -6,9 +6,11 @@ import unicodedata
 import warnings
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -36,10 +38,11 @@ def read_workbook(data: bytes, options: Options) -> Grid:
         ):
             names = [sheet.title for sheet in book.worksheets]
             listed = ", ".join(map(quoted, names))
-            name = options.sheet or next((n for n in names if _has_table(book[n])), names[0])
+            name = options.sheet or _first_table(book.worksheets).title
             if name not in names:
                 raise TableError(f"There is no sheet {quoted(name)}. The sheets are {listed}.")
-            cells, widths = stack(_records(book[name], results[name], options))
+            records = _unmerged(_records(book[name], results[name], options), _merges(book[name]))
+            cells, widths = stack(row for row in records if row[0] not in options.skip_lines)
     except TableError:
         raise
     except (zipfile.BadZipFile, zlib.error, LookupError, OSError, SyntaxError, ValueError) as error:
@@ -62,21 +65,52 @@ def _rows(sheet: Any) -> Iterator[tuple[int, list[Any]]]:
         yield line, list(row)
 
 
-def _has_table(sheet: Any) -> bool:
-    """Whether a sheet is shown, and is more than a cover with a few lines of text."""
-    counts = (sum(cell.value is not None for cell in row) for _, row in _rows(sheet))
-    return sheet.sheet_state == "visible" and any(count > 1 for count in counts)
+def _first_table(sheets: list[Any]) -> Any:
+    """Pass over hidden sheets, and covers with lines of text or a few pairs like `Author, Ann`."""
+
+    def likeness(sheet: Any) -> tuple[bool, bool, bool]:
+        counts = (sum(cell.value is not None for cell in row) for _, row in _rows(sheet))
+        full = list(islice((count for count in counts if count > 1), 10))
+        return sheet.sheet_state == "visible", len(full) == 10 or max(full or [0]) > 2, bool(full)
+
+    return max(sheets, key=likeness)
+
+
+def _merges(sheet: Any) -> dict[int, list[tuple[int, int]]]:
+    """By first row, the column and last row of each cell that is merged downwards."""
+    # openpyxl lists them only if it holds every cell in memory.
+    with sheet._get_source() as source:
+        ranges = re.findall(rb"<(?:\w+:)?mergeCell ref=.([A-Z]+\d+:[A-Z]+\d+)", source.read())
+    bounds = import_extra("openpyxl", "tables").utils.range_boundaries
+    merges = defaultdict(list)
+    for left, top, _, bottom in (bounds(cells.decode()) for cells in ranges):
+        merges[top].append((left - 1, bottom))
+    return merges
+
+
+def _unmerged(
+    records: Iterator[Record], merges: dict[int, list[tuple[int, int]]]
+) -> Iterator[Record]:
+    """Give a merged cell's value to each of its rows. A workbook stores it in the first only."""
+    spans: dict[int, tuple[int, str]] = {}
+    for line, cells in records:
+        spans = {index: span for index, span in spans.items() if span[0] >= line}
+        if any(cells):  # The lower rows of a tall title stay empty.
+            for index, (_, value) in spans.items():
+                cells += [""] * (index + 1 - len(cells))
+                cells[index] = value
+        spans |= {i: (bottom, cells[i]) for i, bottom in merges.get(line, ()) if i < len(cells)}
+        yield line, cells
 
 
 def _records(sheet: Any, results: Any, options: Options) -> Iterator[Record]:
     computed = _rows(results)  # Read only as far as there are formulas.
     for line, row in _rows(sheet):
-        if line in options.skip_lines:
-            continue
         if formulas := [index for index, cell in enumerate(row) if cell.data_type == "f"]:
             values = next(cells for number, cells in computed if number == line)
             for index in formulas:
-                if values[index].value is None and values[index].data_type == "n":
+                is_blank = values[index].value is None and values[index].data_type == "n"
+                if is_blank and line not in options.skip_lines:
                     raise TableError(
                         f"Cell {row[index].coordinate} has a formula that was never computed. "
                         "Open the workbook in a spreadsheet program and save it."

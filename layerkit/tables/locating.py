@@ -9,9 +9,9 @@ import pandas as pd
 
 from layerkit.tables.cells import kind_of
 from layerkit.tables.grid import Grid, usual_width
-from layerkit.tables.numbers import Numbers
-from layerkit.tables.options import TableError, quoted
+from layerkit.tables.options import TableError, lines, quoted
 from layerkit.tables.schema import Schema, folded
+from layerkit.tables.totals import Totals
 
 _EDGE = 300  # Titles and notes are looked for in this many rows at each end.
 _YEAR = re.compile(r"(19|20)\d\d")
@@ -19,9 +19,6 @@ _COMMENT = re.compile(r"#(?: |#|$)|//|%|```|sep=")
 _NOTE = re.compile(
     r"(?i)\*|©|\(?\d+ (?:rows?|records?)\b|(?:notes?|(?:data )?sources?|quelle)\s*\d*\s*[:.]"
     r"|(?:注|备注|说明|\w{0,2}来源)\d*[:：]|-{3}|={3}"
-)
-_TOTAL = re.compile(
-    r"(?i)(?:grand )?(?:totals?|sum|summe|gesamt|итого|[合总總]\s*[计計]|합계)[:：]?"
 )
 
 
@@ -35,6 +32,15 @@ class Row:
         self.filled = [cell for cell in self.cells if cell] or [""]
         self.kinds = [kind_of(cell) for cell in self.cells]
         self.is_rule = not "".join(self.cells).strip("-=+:")
+
+
+def _share_a_cell(row: Row, other: Row) -> bool:
+    return any(ours and ours == theirs for ours, theirs in zip(row.cells, other.cells, strict=True))
+
+
+def _groups_columns(above: Row, row: Row) -> bool:
+    """In a header of merged cells, a name spans either both rows or several columns."""
+    return _share_a_cell(above, row) and len(above.filled) < len(row.filled)
 
 
 class Locator:
@@ -61,8 +67,9 @@ class Locator:
             raise TableError("It has a header but no rows of data.")
         body = self.grid.cells.iloc[start:end]
         self._check_widths(header, body, self.grid.widths[start:end])
-        if self._ends_with_totals(body):
-            body = body.iloc[:-1]
+        if totals := body.index[Totals(body).find(is_strict=self.header is None)].tolist():
+            self.notes.append(f"Left out {lines(totals)}: totals or averages of other rows.")
+            body = body.drop(index=totals)
         return header.cells if header else None, body.iloc[:, : self.width]
 
     def _rows(self, start: int, end: int) -> list[Row]:
@@ -100,13 +107,25 @@ class Locator:
             at = self.top
             if self.header is None:
                 at = self._last_heading(at)
-            if not (self._is_header(self.head[at]) if self.header is None else self.header):
+            if self._follows_a_sparse_header(at):
+                at -= 1
+            elif not (self._is_header(self.head[at]) if self.header is None else self.header):
                 return None, self._start_without_header()
         self._leave_out(self.head[:at], "above the header")
         # A rule under the header, or a row of units in which no column has one.
         rule = [row for row in self.head[at + 1 : at + 2] if row.is_rule]
         self._leave_out(rule, "under the header")
         return self.head[at], at + 1 + len(rule)
+
+    def _follows_a_sparse_header(self, at: int) -> bool:
+        """A header that leaves half of its columns unnamed does not count as a full row."""
+        if at == 0 or self.header is False:
+            return False
+        above, row = self.head[at - 1 : at + 1]
+        if above.width != self.width or above.line + 1 < row.line or len(above.filled) < 2:
+            return False
+        (fits, misfits), (values, words) = self._compare(above), self._compare(row)
+        return bool(misfits and values and not (fits or words or self._is_header(row)))
 
     def _known_header(self) -> int | None:
         if self.like is None or self.header is False:
@@ -141,7 +160,7 @@ class Locator:
                         "one table in the file, or leave out lines with --skip-lines. If line "
                         f"{row.line} is data, pass --header yes or --header no."
                     )
-            elif apart and len(misfits) > len(self.kinds) / 2:
+            elif (apart or _groups_columns(above, row)) and len(misfits) > len(self.kinds) / 2:
                 at = index
             elif index == at + 1:
                 raise TableError(
@@ -245,13 +264,18 @@ class Locator:
             return True
         others = [other.cells[index] for other in self.sample if len(other.filled) > 2]
         others = others or [other.cells[index] for other in self.sample if other is not row]
-        if fits or text in others:
+        if fits or text in others or (not is_ragged and self._has_a_category(row)):
             return False
         is_prose = len(text) > max(20, 2 * max(map(len, others), default=len(text)))
         if is_prose or (index in self.kinds and len(row.filled) == 1):
             return True
         # Such as `Exported,2024-01-31`.
         return set_apart and (len(row.filled) == 1 or (is_ragged and len(row.filled) == 2))
+
+    def _has_a_category(self, row: Row) -> bool:
+        """Whether one of a row's cells is also in that column of a fuller row."""
+        fuller = (other for other in self.sample if len(other.filled) > len(row.filled))
+        return any(_share_a_cell(row, other) for other in fuller)
 
     def _leave_out(self, rows: list[Row], where: str) -> None:
         for row in rows[:5]:
@@ -287,32 +311,3 @@ class Locator:
                 f"{self.width} ({self.grid.source}). {fix}, or leave it out with "
                 f"--skip-lines {line}."
             )
-
-    def _ends_with_totals(self, body: pd.DataFrame) -> bool:
-        """A row of totals is known by its sums. Its label alone could be a company's name."""
-        last, line = body.iloc[-1].tolist(), body.index[-1]
-        words = [index for index, cell in enumerate(last) if kind_of(cell) == "text"]
-        labelled = bool(words and _TOTAL.fullmatch(last[words[0]]))
-        if labelled and (body.iloc[:-1, words[0]] == last[words[0]]).any():
-            return False
-        if len(body) < 3 or not (labelled or (len(body) > 3 and not last[0] and not words)):
-            return False
-        numbers = [index for index, cell in enumerate(last) if kind_of(cell) == "number"]
-        sums = [_ends_with_its_sum(body.iloc[:, index]) for index in numbers]
-        if any(sums) and (labelled or (len(sums) > 1 and all(sums))):
-            self.notes.append(f"Left out line {line}, which holds the totals of the rows above it.")
-            return True
-        if labelled and self.header is None:
-            raise TableError(
-                f"Line {line} is called {quoted(last[words[0]])}, but is not the sum of the rows "
-                f"above. Pass --skip-lines {line} to leave it out, or --header yes (or no) to "
-                "read it as data."
-            )
-        return False
-
-
-def _ends_with_its_sum(cells: pd.Series) -> bool:
-    numbers = Numbers.from_cells(cells)
-    values, _ = numbers.values(numbers.own_mark() or ".")
-    total, parts = values.iloc[-1], values.iloc[:-1]
-    return bool(total != 0 and np.isclose(parts.sum(), total, rtol=1e-3, atol=0))

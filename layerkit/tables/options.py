@@ -41,3 +41,11 @@ def quoted(cell: object) -> str:
     """Show a cell in a message: on one line, cut short, with control characters spelled out."""
     text = str(cell)
     return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def lines(numbers: Sequence[int]) -> str:
+    """Name the first few lines in a message."""
+    listed = ", ".join(map(str, numbers[:5]))
+    if len(numbers) > 5:
+        listed += f" and {len(numbers) - 5:,} more"
+    return f"line{'s' * (len(numbers) > 1)} {listed}"

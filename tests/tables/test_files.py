@@ -87,6 +87,23 @@ def test_a_workbook_reads_like_its_csv(workbook, read):
         read_table(workbook, sheet="Costs")
 
 
+def test_merged_cells_behind_a_cover_sheet(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Author", "Ann"])
+    book.active.append(["Version", 3])
+    sheet = book.create_sheet("Flats")
+    rows = [["Oslo", 40, 1.5], [None, 55, 2.5], [None, 60, 3.5], ["Lima", 70, 4.5]]
+    for row in [["Flats"], [], ["town", "Figures"], [None, "area", "price"], *rows]:
+        sheet.append(row)
+    for cells in ("A1:C2", "A3:A4", "B3:C3", "A5:A6"):
+        sheet.merge_cells(cells)
+    book.save(tmp_path / "book.xlsx")
+    frame = read_table(tmp_path / "book.xlsx")
+    assert list(frame) == ["town", "area", "price"]
+    assert frame["town"].fillna("").tolist() == ["Oslo", "Oslo", "", "Lima"]
+    assert read_table(tmp_path / "book.xlsx", skip_lines=[5])["town"][0] == "Oslo"
+
+
 def test_numbers_typed_as_text_in_a_workbook(tmp_path):
     path = tmp_path / "book.xlsx"
     pd.DataFrame({"a": ["1,5"], "b": ["12.000"], "c": [1.234]}).to_excel(path, index=False)

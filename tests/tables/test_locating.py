@@ -38,6 +38,9 @@ SAME = {
     "row count": CLEAN + "(3 rows)\n",
     "totals": CLEAN + "Total,165,7.75,\n",
     "totals without a label": CLEAN + ",165,7.75,\n",
+    "totals with more words": CLEAN + "Total (all cities),165,7.75,\n",
+    "totals first": HEADER + "Total,165,7.75,\n" + ROWS,
+    "averages": CLEAN + "Average,55,2.58,\n",
     "totals and a footer": CLEAN + "合计,165,,\nSource: us\n",
 }
 
@@ -58,6 +61,44 @@ def test_a_file_reads_like_the_clean_one(name, read):
 def test_every_line_left_out_is_named(read):
     notes = read("Flats\n" + CLEAN + "Total,165,,\nSource: us\n").attrs["notes"]
     assert sorted(note[:15] for note in notes) == [f"Left out line {line}" for line in (1, 6, 7)]
+
+
+GROUPS = {"Oslo": (1, 2, 4), "Lima": (8, 16, 32), "Rome": (64, 128, 256)}
+
+
+@pytest.mark.parametrize("label", ["{} Total", "Subtotal", "Total", "小计"])
+@pytest.mark.parametrize("ending", ["", "Grand Total,511\n", "Sum,511\nMean,56.8\n"])
+def test_subtotals_are_no_data(label, ending, read):
+    text = "city,n\n"
+    for city, values in GROUPS.items():
+        text += "".join(f"{city},{n}\n" for n in values * 2)
+        text += f"{label.format(city)},{2 * sum(values)}\n"
+    frame = read(text + ending.replace("511", "1022"))
+    assert frame["n"].tolist() == [n for values in GROUPS.values() for n in values * 2]
+    assert "Left out lines 8, 15, 22" in frame.attrs["notes"][0]
+
+
+def test_a_lone_sum_under_a_column_is_no_data(read):
+    assert len(read("city,a,b\n" + "Oslo,1,2\nLima,3,4\n" * 5 + ",,30\n")) == 10
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "Shell,1\nBP,2\nEni,4\nTotal,9\nOMV,5\n",
+        "Shell,1\nBP,2\nEni,4\nTotal Energies,9\n",
+        "Up,1\nJaws,2\nTotal Recall,3\nAlien,5\n",
+        "Male,1\nFemale,2\nTotal,3\n" * 3,
+        "Good,1\nBad,3\nGood,2\nAverage,2\nBad,2\nGood,1\nBad,3\n",
+    ],
+)
+def test_a_name_or_a_category_is_no_total(rows, read):
+    assert len(read("name,n\n" + rows)) == rows.count("\n")
+
+
+def test_a_last_row_with_a_long_name_and_a_known_category_is_data(read):
+    text = "town,a,b,sold\nOslo,1,2,yes\nLima,3,4,no\nLlanfairpwllgwyngyll upon Sea,,,yes\n"
+    assert len(read(text)) == 3
 
 
 @pytest.mark.parametrize("row", ["Bern,,,", ",12,,", "Bern,?,?,?", "#1 Town,3,,", "*Bern,3,,"])
@@ -127,6 +168,7 @@ def test_the_options_in_those_messages_work(read):
         ("0,1,2\n0.5,0.1,3\n0.7,0.2,4\n", ["0", "1", "2"], 2),
         ("id,400,402,404\n1,.5,.1,.3\n2,.7,.2,.4\n", ["id", "400", "402", "404"], 2),
         (",a,b\n0,1,2\n1,3,4\n", ["column_1", "a", "b"], 2),
+        (",a,b,\nx,1,2,y\nz,3,4,y\n", ["column_1", "a", "b", "column_4"], 2),
         (",a\n0,1\n1,3\n", ["column_1", "a"], 2),
         ("a,a,a_2\n1,2,3\n", ["a", "a_2_2", "a_2"], 1),
         ("#,a\n1,2\n2,3\n", ["#", "a"], 2),

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from layerkit.tables.options import quoted
+from layerkit.tables.options import lines, quoted
 
 FEWEST_ROWS = 10
 MOST_CLASSES = 1000
@@ -17,12 +17,9 @@ def with_value(frame: pd.DataFrame, name: str, notes: list[str]) -> pd.DataFrame
         raise ValueError(f"Column {quoted(name)} is empty.")
     if not missing.any():
         return frame
-    lines = frame.index[missing]
-    listed = ", ".join(map(str, lines[:5])) + (", ..." if len(lines) > 5 else "")
-    plural = "s" * (len(lines) > 1)
-    notes.append(
-        f"Dropped {len(lines):,} row{plural} with no {quoted(name)} (line{plural} {listed})."
-    )
+    dropped = frame.index[missing].tolist()
+    count = f"{len(dropped):,} row{'s' * (len(dropped) > 1)}"
+    notes.append(f"Dropped {count} with no {quoted(name)} ({lines(dropped)}).")
     return frame[~missing]
 
 
