@@ -1,6 +1,7 @@
 """Stage 8: turn LLVM IR into machine code in this process. Only this file calls the compiler."""
 
 import ctypes
+import weakref
 from functools import cache
 from typing import Any
 
@@ -32,8 +33,13 @@ def target_machine(target: Target) -> Any:
 def assembly(ir: str, target: Target) -> str:
     from llvmlite import binding
 
-    module = binding.parse_assembly(ir, binding.create_context())
-    return str(target_machine(target).emit_assembly(module))
+    with binding.create_context() as context, binding.parse_assembly(ir, context) as module:
+        return str(target_machine(target).emit_assembly(module))
+
+
+def _close_in_turn(*resources: Any) -> None:
+    for resource in resources:
+        resource.close()
 
 
 class MachineCode:
@@ -47,9 +53,12 @@ class MachineCode:
         from llvmlite import binding
 
         # A context never frees its constants, so each module has its own.
-        module = binding.parse_assembly(ir, binding.create_context())
+        context = binding.create_context()
+        module = binding.parse_assembly(ir, context)
         module.verify()
         self._engine = binding.create_mcjit_compiler(module, target_machine(target))
+        # Left to the garbage collector, the context could be freed before the module inside it.
+        weakref.finalize(self, _close_in_turn, self._engine, context).atexit = False
         self._engine.finalize_object()
 
     def address(self, name: str) -> int:

@@ -162,8 +162,8 @@ class Graph:
                 if source is None or getattr(part, "shape", None) != values[source].shape:
                     expected = [values[source].shape for source in operation.sources]
                     raise ValueError(
-                        f"{type(layer).__name__}.backward (in '{operation.layer.name}') must return "
-                        f"a gradient shaped like each input, {expected}, but returned "
+                        f"{type(layer).__name__}.backward (in '{operation.layer.name}') must "
+                        f"return a gradient shaped like each input, {expected}, but returned "
                         f"{[getattr(part, 'shape', part) for part in parts]}."
                     )
                 add_gradient(gradients, source, self.cast(part))

@@ -1,5 +1,8 @@
 """What each stage achieves, on a step that is written here in plain NumPy."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -8,7 +11,7 @@ from layerkit.compiler.emit.module import write_module
 from layerkit.compiler.plan import make_plan
 from layerkit.compiler.program import UnsupportedError
 from layerkit.compiler.simplify import simplify
-from layerkit.compiler.target import Target
+from layerkit.compiler.target import Target, current_target
 
 from .guarded import loop_for, run_natively
 from .test_against_numpy import compare
@@ -99,6 +102,15 @@ def test_older_processors(cpu, monkeypatch):
     monkeypatch.setenv("LAYERKIT_CPU", cpu)
     for seed in range(40):
         compare(seed, moves=8, many_steps=seed % 2 == 0)
+
+
+def test_machine_code_in_a_reference_cycle_is_freed():
+    for _ in range(3):
+        code = jit.MachineCode(write_module(make_plan(loop(2), target := current_target())), target)
+        code.itself, alive = code, weakref.ref(code._engine)
+        del code
+        gc.collect()
+        assert alive() is None or alive().closed
 
 
 def test_code_for_arm_uses_its_vector_multiply_add():
