@@ -64,6 +64,8 @@ def load_table(
 def _parse(data: bytes, options: Options, like: Schema | None) -> Table:
     if data.startswith(b"PAR1") and b"\0" in data:
         return _from_parquet(read_parquet(data), options, like)
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise TableError("It is an old .xls workbook, or has a password. Save it as plain xlsx.")
     if data.startswith(b"PK\3\4"):
         grid = read_workbook(data, options)
     else:

@@ -24,14 +24,16 @@ _NOT_TEXT = (
     "Unpack it, save it as CSV or xlsx, or name its encoding with --encoding."
 )
 _FOREIGN = re.compile(r"\w{0,20}[^\x00-\x7f]\S{0,20}")
+_FOREIGN_BYTES = re.compile(rb"[\x80-\xff][0-9@-~\x80-\xff]*")
+_CHUNKS = 32
+_MARKUP = re.compile(r'(?i)\s*(?:<(?:html|!doctype|table|\?xml)\b|\[?\s*\{\s*"[^"\n]*"\s*:)')
 
 
 def read_text(data: bytes, options: Options, expected_separator: str | None) -> Grid:
     encoding = options.encoding
     if encoding is None:
-        # With a longer sample to judge by, it takes some valid UTF-8 for GBK.
         match = charset_normalizer.from_bytes(
-            data, steps=1, chunk_size=1, threshold=5, cp_isolation=ENCODINGS
+            _sample(data), steps=_CHUNKS, chunk_size=128, threshold=5, cp_isolation=ENCODINGS
         ).best()
         if match is None:
             raise TableError(_NOT_TEXT)
@@ -40,6 +42,8 @@ def read_text(data: bytes, options: Options, expected_separator: str | None) -> 
         head = list(islice(_lines(data, encoding, options), 1000))
         if _BINARY.search("".join(head)):
             raise TableError(_NOT_TEXT)
+        if _MARKUP.match("".join(head[:5])):
+            raise TableError("It is HTML, XML or JSON. Save its table as CSV or xlsx.")
         separator = options.separator or _find_separator(head, expected_separator)
         cells, widths = stack(_records(_lines(data, encoding, options), separator))
     except (UnicodeError, LookupError) as error:
@@ -57,16 +61,30 @@ def read_text(data: bytes, options: Options, expected_separator: str | None) -> 
     return grid
 
 
+def _sample(data: bytes) -> bytes:
+    """The words that encodings disagree about, which the digits of a table would drown.
+
+    They are repeated, since the detector does not judge a few characters. They fill one chunk
+    among blank ones, so that its doubts about odd words never outweigh valid UTF-8.
+    """
+    if b"\0" in data[:1000]:  # Cutting out words would split characters of two or four bytes.
+        return data
+    found = islice(_FOREIGN_BYTES.finditer(data), 100_000)
+    words = b"".join(dict.fromkeys(data[max(0, m.start() - 1) : m.end()] + b" " for m in found))
+    words *= 1 + 256 // (len(words) + 1)
+    return words.ljust(_CHUNKS * min(len(words) + 1, 2**20))
+
+
 def _lines(data: bytes, encoding: str, options: Options) -> Iterator[str]:
     skipped = set(options.skip_lines)
     for number, line in enumerate(io.TextIOWrapper(io.BytesIO(data), encoding), start=1):
         yield "\n" if number in skipped else unicodedata.normalize("NFC", line.lstrip("\ufeff"))
 
 
-def _records(lines: Iterable[str], separator: str) -> Iterator[Record]:
+def _records(lines: Iterable[str], separator: str, strict: bool = True) -> Iterator[Record]:
     if separator == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
     line = 1
     try:
         for fields in reader:
@@ -85,7 +103,7 @@ def _find_separator(head: list[str], expected: str | None) -> str:
     def score(separator: str) -> float:
         rows: list[list[str]] = []
         with suppress(TableError):  # Judge by the rows so far. Reading reports the fault.
-            rows.extend(fields for _, fields in _records(head, separator) if fields)
+            rows.extend(fields for _, fields in _records(head, separator, strict=False) if fields)
         width = usual_width(map(len, rows)) if rows else 1
         if width == 1:
             return 0.5 + 0.01 * (separator == ",")  # One column, unless another does better.

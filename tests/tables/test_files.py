@@ -42,9 +42,38 @@ def test_encodings(encoding, read):
     assert frame.to_dict("list") == {"时间": [pd.Timestamp("2013-01-01")], "客运量": [5]}
 
 
-@pytest.mark.parametrize("name", ["Bië Näré-Taçvâbä", "ελληνικά", "عربى", "−5 °C", "👩‍🔧 ✅"])
+@pytest.mark.parametrize(
+    "name", ["Bië Näré-Taçvâbä", "ελληνικά", "عربى", "−5 °C", "👩‍🔧 ✅", "é", "½"]
+)
 def test_valid_utf8_is_never_taken_for_another_encoding(name, read):
     assert read(f"name,n\n{name} x,1\n")["name"][0] == f"{name} x"
+
+
+@pytest.mark.parametrize("rows_before", [0, 5000])
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        ("Müller", "cp1252"),
+        ("Köln", "cp1252"),
+        ("O’Neil", "cp1252"),
+        ("男", "gbk"),
+        ("张鑫", "gbk"),
+    ],
+)
+def test_one_word_tells_windows_1252_from_gbk(name, encoding, rows_before, read):
+    text = "name,n\n" + "Oslo,1\n" * rows_before + f"{name},2\n"
+    assert read(text.encode(encoding))["name"].iloc[-1] == name
+
+
+@pytest.mark.parametrize("text", ["<html><table>\n<tr><td>1\n", '[\n {\n  "a": 1\n }\n]'])
+def test_markup_is_no_table(text, read):
+    with pytest.raises(TableError, match="HTML, XML or JSON"):
+        read(text)
+
+
+def test_a_stray_quote_does_not_change_the_separator(read):
+    with pytest.raises(TableError, match="Line 2 has a quotation mark"):
+        read("name\ta\tb\n" + '"Big" Jim\t1\t2\n' * 3)
 
 
 def test_the_encoding_is_named_and_can_be_overridden(read):
