@@ -16,13 +16,13 @@ WORDS = ["Na", "Nan", "Null"]  # Sodium, and names.
 PLAIN_CHARACTERS = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 PLAIN_CHARACTERS |= dict(zip(map(ord, "−’\xa0\u202f\u2009"), map(ord, "-'   "), strict=True))
 
-CURRENCY = "(?:US|R|A|C|HK)?[$€£¥￥₹₽₩]"
+CURRENCY = "(?:(?:US|R|A|C|HK)?[$€£¥￥₹₽₩]|(?:EUR|USD|GBP|CHF|CNY|CAD|AUD|JPY|INR) )"
 UNIT = (
-    rf"\s?(?:%|{CURRENCY}|EUR|USD|GBP|CHF|CNY|°[CF]?|℃|[kmµ]g|[kcmµ]m|m[lL²³]|lbs?|kWh?|km/h|mph"
+    rf"\s?(?:%|{CURRENCY}|EUR|USD|GBP|CHF|CNY|kr|zł|Kč|°[CF]?|℃|[kmµ]g|[kcmµ]m|m[lL²³]|lbs?|kWh?|km/h|mph"
     r"|m/s|h?Pa|ppm|[kM]?Hz|[kMG]B|hp|cc|ft|oz|min|ms|pcs|[万亿]?元|万|岁|人|㎡|平米|公斤)"
     r"|\s(?:[gmshtlLVW]|in|sq ?ft|years|days|hours)"
 )
-_NUMBER = rf"[-+(]?(?:{CURRENCY}\s?)?-?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?(?:{UNIT})?[-)]?"
+_NUMBER = rf"[-+(]?(?:{CURRENCY}\s*)?[-(]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?(?:{UNIT})?[-)]?"
 
 CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?))?"
 _MONTH = (
@@ -38,23 +38,29 @@ _DAYS = (
     r"\d\d?/\d{4}",
     rf"\d\d?\.?[- /]?{_MONTH}[.,]?[- /]?\d\d(?:\d\d)?",
     rf"{_MONTH}\.?[- /](?:\d\d?,?[- /])?\d{{4}}",
+    rf"{_MONTH}-\d\d",  # Excel's month and year.
     rf"\d{{4}}[- /]{_MONTH}(?:[- /]\d\d?)?",
 )
-DATE = rf"(?:{'|'.join(_DAYS)})(?:(?:T|,? +){CLOCK})?"
+WEEKDAY = "(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?,? "
+DATE = rf"(?:{WEEKDAY})?(?:{'|'.join(_DAYS)})(?:(?:T|,? +){CLOCK})?"
 
-_KINDS = {"date": re.compile(DATE), "clock": re.compile(CLOCK), "number": re.compile(_NUMBER)}
+_KINDS = re.compile(rf"(?P<date>{DATE})|(?P<clock>{CLOCK})|(?P<number>{_NUMBER})")
 
 
 def kind_of(cell: str) -> str:
     """A first guess: "missing", "date", "clock", "number", "boolean" or "text"."""
+    if (
+        len(cell) <= 60 and cell.replace(".", "", 1).isdecimal()
+    ):  # Most cells, at a tenth of the cost.
+        return "number"
     if cell.lower() in MISSING_VALUE and cell not in WORDS:
         return "missing"
     if cell.lower() in ("true", "false"):
         return "boolean"
     if len(cell) > 60:
         return "text"
-    cell = cell.translate(PLAIN_CHARACTERS)
-    return next((kind for kind, pattern in _KINDS.items() if pattern.fullmatch(cell)), "text")
+    match = _KINDS.fullmatch(cell.translate(PLAIN_CHARACTERS))
+    return str(match.lastgroup) if match else "text"
 
 
 def plain_characters(cells: pd.Series) -> pd.Series:

@@ -43,6 +43,7 @@ class ColumnReader:
             self.notes.append(f"Column {quoted(name)} has no values.")
         if kind == "text":
             return self._text(name, known)
+        notes_before = len(self.notes)
         if kind == "number":
             values, column = self._numbers(name, cells, known)
         elif kind == "date":
@@ -52,6 +53,7 @@ class ColumnReader:
             column = Column("boolean")
         if values.isna().any():
             if not known and self._is_mixed(name, cells, values.notna(), kind):
+                del self.notes[notes_before:-1]  # They said how its numbers were read.
                 return self._text(name, None)
             line = values.isna().idxmax()
             raise TableError(
@@ -66,16 +68,20 @@ class ColumnReader:
 
     def _values(self, name: str) -> pd.Series:
         cells = self.cells[name]
-        return cells[~(cells.str.lower().isin(MISSING_VALUE) | cells.isin(self.missing))]
+        empty = _among(cells, MISSING_VALUE)
+        if self.missing:
+            empty |= cells.isin(self.missing)
+        return cells[~empty] if empty.any() else cells
 
     def _likely_kind(self, name: str, cells: pd.Series) -> str:
         if name in self.as_text:
             return "text"
         if cells.empty:
-            return "number" if self.cells[name].str.lower().isin(MISSING).all() else "text"
+            return "number" if _among(self.cells[name], MISSING).all() else "text"
         sample = cells.iloc[:: 1 + len(cells) // 200].tolist()
         # Counted once each as well, so that numbers show among many cells of "unknown".
-        for kinds in (Counter(map(kind_of, sample)), Counter(map(kind_of, set(sample)))):
+        for counted in (sample, set(sample)):
+            kinds = Counter(map(kind_of, counted))
             kind, count = kinds.most_common(1)[0]
             if kind in ("number", "date", "boolean") and count > kinds.total() / 2:
                 return "text" if kind == "number" and are_codes(cells) else kind
@@ -101,7 +107,7 @@ class ColumnReader:
 
     def _text(self, name: str, known: Column | None) -> tuple[pd.Series, Column]:
         cells = self.cells[name]
-        empty = cells.str.lower().isin(MISSING) | cells.isin(self.missing)
+        empty = _among(cells, MISSING) | cells.isin(self.missing)
         empty &= ~cells.isin(WORDS)
         among_codes = bool(cells[~empty].str.fullmatch("[A-Z]{2}").all())
         column = known or Column("text", na_is_a_code=among_codes)
@@ -116,10 +122,11 @@ class ColumnReader:
         if len(counts) > min(1000, counts.sum() / 2):
             return cells
         usual: dict[str, str] = {}
+        are_initials = set(counts.index.str.lower()) in ({"y", "n"}, {"m", "f"}, {"t", "f"})
         changes = {
             label: spelling
             for label in counts.index
-            if (len(label) > 2 or label.lower() == "no")
+            if (are_initials or len(label) > 2 or label.lower() == "no")
             and label in (label.lower(), label.upper(), label.title(), label.capitalize())
             and (spelling := usual.setdefault(normal(label), label)) != label
         }
@@ -251,6 +258,11 @@ class ColumnReader:
         return values
 
 
+def _among(cells: pd.Series, words: set[str]) -> pd.Series:
+    """Which cells are one of these words, in any letter case."""
+    return cells.str.fullmatch(f"(?i:{'|'.join(map(re.escape, words))})")
+
+
 def as_text(cells: pd.Series) -> pd.Series:
     """The cells in pandas' usual type for text, with NaN where one is missing."""
     return pd.Series(cells.to_numpy(object, na_value=np.nan), cells.index)
@@ -260,6 +272,7 @@ def _narrowed(values: pd.Series) -> pd.Series:
     """Use int64 and bool where nothing is missing, as pandas does."""
     if values.dtype == "boolean" and not values.hasnans:
         return values.astype(bool)
-    if values.dtype == float and ((values % 1 == 0) & (values.abs() < 2**53)).all():
+    numbers = values.to_numpy()
+    if values.dtype == float and ((numbers == numbers.round()) & (abs(numbers) < 2**53)).all():
         return values.astype(np.int64)
     return values

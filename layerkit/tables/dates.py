@@ -2,20 +2,29 @@
 
 import pandas as pd
 
-from layerkit.tables.cells import CLOCK, DATE, plain_characters
+from layerkit.tables.cells import CLOCK, DATE, WEEKDAY, plain_characters
 
 # Formats for a date whose parts are joined by single spaces.
 _CERTAIN = ("%Y %m %d", "%Y %m", "%m %Y", "%d %b %Y", "%d %b %y", "%b %d %Y", "%b %Y")
-_CERTAIN += ("%Y %b %d", "%Y %b")  # type: ignore[assignment]
+_CERTAIN += ("%Y %b %d", "%Y %b", "%b %y")  # type: ignore[assignment]
 _BY_ORDER = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
 _UNIT = "datetime64[us]"
 
 
 def readings(cells: pd.Series) -> dict[str, pd.Series]:
     """The dates under each order, with NaT for a cell that is none. Zoned times become UTC."""
+    codes, distinct = pd.factorize(cells)  # Most columns repeat their dates.
+    return {
+        order: dates.iloc[codes].set_axis(cells.index)
+        for order, dates in _readings(pd.Series(distinct)).items()
+    }
+
+
+def _readings(cells: pd.Series) -> dict[str, pd.Series]:
     cells = plain_characters(cells)
     cells = cells.where(cells.str.fullmatch(DATE), "")
     day_codes, days = pd.factorize(cells.str.replace(rf"(?:T|,? +){CLOCK}$", "", regex=True))
+    days = days.str.replace(f"^{WEEKDAY}", "", regex=True)
     days = days.str.replace(r"([A-Za-z]{3})[A-Za-z]*", r" \1 ", regex=True)
     days = days.str.replace("[^0-9A-Za-z]+", " ", regex=True).str.strip()
     time_of_day = _time_of_day(cells)

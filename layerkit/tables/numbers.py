@@ -34,9 +34,12 @@ class Numbers:
         if cells.str.fullmatch("[-+]?[0-9.,]+(?:[eE][-+]?[0-9]+)?").all():
             return cls(cells)
         cells = plain_characters(cells)
-        cells = cells.str.replace(r"^\(([^-+]+)\)$", r"-\1", regex=True)
+        # Accountants write $(5.00) or ($5.00) for a loss, and $- for zero.
+        cells = cells.str.replace(rf"^({CURRENCY})?\s*\(([^-+]+)\)$", r"-\1\2", regex=True)
+        cells = cells.str.replace(rf"^({CURRENCY})\s*-$", r"\1 0", regex=True)
+        cells = cells.str.replace(rf"^-\s*({CURRENCY})$", r"0 \1", regex=True)
         cells = cells.str.replace(r"^([^-+]+)-$", r"-\1", regex=True)
-        digits = cells.str.replace(rf"^(-?){CURRENCY}\s?", r"\1", regex=True)
+        digits = cells.str.replace(rf"^(-?){CURRENCY}\s*", r"\1", regex=True)
         digits = digits.str.replace(rf"([\d.])(?:{UNIT})$", r"\1", regex=True)
         units = cells.str.replace(r"[\d\s.,'+-]", "", regex=True).where(digits != cells, "")
         return cls(digits, units)
@@ -52,6 +55,8 @@ class Numbers:
         point, comma = telling.fits(".").sum(), telling.fits(",").sum()
         if point != comma:
             return "." if point > comma else ","
+        if self.units is not None and self.units.isin(["$", "US$", "£"]).all():
+            return "." if self.digits.str.contains(",").any() else None  # $1,234 has no decimals.
         # Beside a bare 450, the zeros in 12,000 are not decimals: those would be on all or none.
         if self.digits.str.contains(r",\d\d0$").any() and self.digits.str.isdigit().any():
             return "."

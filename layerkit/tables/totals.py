@@ -11,9 +11,10 @@ from layerkit.tables.numbers import Numbers
 from layerkit.tables.options import TableError, quoted
 
 # Valid both for `re` and for Arrow.
-_SUM = r"(?:grand |sub-? ?)?totals?|sum|(?:zwischen|gesamt)?summe|gesamt|итого|[合总總小]\s*[计計]|합계"
+_SUM = r"(?:grand |sub-? ?)?totals?|sum|(?:zwischen|gesamt)?summe|gesamt|итого"
+_SUM += r"|[合总總小]\s*[计計]|합계"
 _MEAN = "average|avg|mean|mittelwert|durchschnitt|平均值?"
-_LABEL = rf"(?i)(?:.+ )?(?:{_SUM}|{_MEAN})(?:[ :：].*)?"
+_LABEL = rf"(?:.+ )?(?i:{_SUM}|{_MEAN})(?:[ :：].*)?"
 _BARE_LABEL = re.compile(rf"(?i)(?:{_SUM})[:：]?")
 _LABEL_COLUMNS = 5
 
@@ -29,6 +30,8 @@ class Totals:
         """By position. A label in many rows is a category, such as Total beside Male and Female."""
         labels: dict[int, str] = {}
         for _, cells in self.body.iloc[:, :_LABEL_COLUMNS].items():
+            if not cells.str.contains(r"[^\x00-@]").any():  # No letters, which is quick to see.
+                continue
             found = np.flatnonzero(cells.str.fullmatch(_LABEL))
             if len(found) < len(cells) / 3 or len(found) == 1:
                 labels = dict(zip(found.tolist(), cells.iloc[found], strict=True)) | labels

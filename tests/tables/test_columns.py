@@ -160,3 +160,20 @@ def test_the_order_of_day_and_month_needs_evidence(read, column):
 def test_a_stray_date_is_an_error(stray, column):
     with pytest.raises(TableError, match=f"Line 4: '{stray}' is not a date"):
         column(["31/01/2024", "15/02/2024", stray])
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["$ 1,234.50", "$(2.00)", "$ -", "$   3.00"], [1234.5, -2, 0, 3]),
+        (["1,50 €", "- €", "2,25 €"], [1.5, 0, 2.25]),
+        (["$3,429", "$1,001"], [3429, 1001]),
+        (["USD 5.25", "USD 7"], [5.25, 7]),
+        (["33 kr", "5 kr"], [33, 5]),
+        (["Jan-20", "Feb-21"], list(pd.to_datetime(["2020-01", "2021-02"]))),
+        (["Saturday, February 01, 2020"], [pd.Timestamp("2020-02-01")]),
+        (["Y", "y", "N", "Y", "n", "N", "Y", "N"], list("YYNYNNYN")),
+    ],
+)
+def test_cells_as_spreadsheets_show_them(cells, expected, column):
+    assert list(column(cells)) == expected

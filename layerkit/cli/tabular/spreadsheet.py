@@ -23,7 +23,10 @@ def write_csv(frame: pd.DataFrame, file: BinaryIO, for_excel: bool) -> None:
 
 def _inert(cells: pd.Series) -> pd.Series:
     """Put an apostrophe before text that would start a formula. Signed numbers stay numbers."""
-    cells = cells.str.replace(r"\r\n?", "\n", regex=True)  # A lone return would not be quoted.
+    if cells.str.contains("\r", regex=False).any():  # A lone return would not be quoted.
+        cells = cells.str.replace(r"\r\n?", "\n", regex=True)
     risky = cells.str.match(r"\s*[-=+@＝＋－＠]", na=False)
+    if not risky.any():
+        return cells
     harmless = cells.str.fullmatch(r"-+|[-+][\d.,]+(?:[eE][-+]?\d+)?%?", na=False)
     return cells.mask(risky & ~harmless, "'" + cells)
