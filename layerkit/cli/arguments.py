@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from layerkit.tables import Options
 
+BINARY_TABLES = ".xlsx", ".xls", ".parquet"
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -20,6 +21,13 @@ def whole_numbers(text: str) -> list[int]:
     return list(map(int, parts))
 
 
+def line_numbers(text: str) -> list[int]:
+    spans = [whole_numbers(part.replace("-", ",", 1)) for part in text.split(",")]
+    if any(not 0 <= span[-1] - span[0] < 10**7 for span in spans):
+        raise argparse.ArgumentTypeError(f"expected lines like 3,8-12, not {text!r}")
+    return [line for span in spans for line in range(span[0], span[-1] + 1)]
+
+
 def add_reading_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group(
         "reading the table (needed only if a message asks)"
@@ -28,7 +36,7 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     add("--separator", type=lambda s: _SEPARATORS.get(s, s), help="a character, tab or space")
     add("--sheet", help="the name of a sheet in a workbook")
     add("--header", choices=["yes", "no"], help="whether the first row holds column names")
-    add("--skip-lines", type=whole_numbers, action="extend", default=[], metavar="N,N")
+    add("--skip-lines", type=line_numbers, action="extend", default=[], metavar="N,N-N")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
     add("--date-order", choices=["dmy", "mdy", "ymd"], help="for dates like 01/02/2024")
     add("--missing", action="append", default=[], metavar="VALUE", help="count it as an empty cell")
@@ -42,6 +50,16 @@ def reading_options(arguments: argparse.Namespace, text: Iterable[str] = ()) -> 
     }
     given |= {"header": {"yes": True, "no": False}.get(arguments.header), "text": list(text)}
     return Options(**given)  # type: ignore[arg-type]
+
+
+def check_not_tables(outputs: list[Path | None]) -> None:
+    """A model or a page under a table's name is a slip, and could replace someone's data."""
+    for output in filter(None, outputs):
+        if output.suffix.lower() in (".csv", ".tsv", *BINARY_TABLES):
+            raise ValueError(
+                f"{output} is the name of a table. Call a model NAME.lk and a report NAME.html. "
+                "`layerkit predict` writes predictions."
+            )
 
 
 def check_outputs(inputs: list[Path], outputs: list[Path | None]) -> None:

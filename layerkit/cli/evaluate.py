@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from layerkit.cli.arguments import add_reading_options, check_outputs
+from layerkit.cli.arguments import add_reading_options, check_not_tables, check_outputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     check_outputs([arguments.model, arguments.data], [arguments.report])
+    check_not_tables([arguments.report])
     from layerkit.cli.tabular import applying
 
     applying.evaluate(arguments)

@@ -3,7 +3,12 @@
 import argparse
 from pathlib import Path
 
-from layerkit.cli.arguments import add_reading_options, check_outputs, whole_numbers
+from layerkit.cli.arguments import (
+    add_reading_options,
+    check_not_tables,
+    check_outputs,
+    whole_numbers,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     check_outputs([arguments.data], [arguments.output, arguments.report])
+    check_not_tables([arguments.output, arguments.report])
     if not 0 < arguments.holdout < 1:
         raise ValueError(f"--holdout must be between 0 and 1, not {arguments.holdout:g}.")
     if not 0 <= arguments.seed < 2**32:

@@ -1,6 +1,6 @@
 """What a user can say about a file, and the error that asks for it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from layerkit.errors import one_of
@@ -18,7 +18,7 @@ class Options:
     separator: str | None = None  # One character. A space stands for any run of white space.
     sheet: str | None = None
     header: bool | None = None
-    skip_lines: Sequence[int] = ()  # Counted from 1, as in an editor.
+    skip_lines: Collection[int] = ()  # Counted from 1, as in an editor.
     decimal: str | None = None
     date_order: str | None = None
     missing: Sequence[str | float] = ()  # More values that mean "no value".
@@ -35,6 +35,7 @@ class Options:
         for name in ("skip_lines", "missing", "text"):
             if isinstance(value := getattr(self, name), str | int | float):
                 object.__setattr__(self, name, [value])
+        object.__setattr__(self, "skip_lines", frozenset(self.skip_lines))  # Asked for every line.
 
 
 def quoted(cell: object) -> str:
@@ -43,9 +44,11 @@ def quoted(cell: object) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
+def listed(items: Iterable[object], most: int = 20) -> str:
+    """Show the first few items in a message, and count the rest."""
+    words = list(map(str, items))
+    return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if words[most:] else "")
+
+
 def lines(numbers: Sequence[int]) -> str:
-    """Name the first few lines in a message."""
-    listed = ", ".join(map(str, numbers[:5]))
-    if len(numbers) > 5:
-        listed += f" and {len(numbers) - 5:,} more"
-    return f"line{'s' * (len(numbers) > 1)} {listed}"
+    return f"line{'s' * (len(numbers) > 1)} {listed(numbers, 5)}"

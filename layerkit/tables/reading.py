@@ -11,8 +11,8 @@ from layerkit.tables.binary_files import read_parquet, read_workbook
 from layerkit.tables.cells import TEXT
 from layerkit.tables.columns import ColumnReader
 from layerkit.tables.locating import Locator
-from layerkit.tables.options import Options, TableError, quoted
-from layerkit.tables.schema import Column, Schema, find_column
+from layerkit.tables.options import Options, TableError, listed, quoted
+from layerkit.tables.schema import Column, Schema, find_column, folded
 from layerkit.tables.text_files import read_text
 
 _KINDS = {"i": "number", "u": "number", "f": "number", "b": "boolean", "M": "date"}
@@ -151,11 +151,15 @@ def _named_by_position(
 def _renamed(cells: pd.DataFrame, like: Schema) -> pd.DataFrame:
     """Spell the columns as the earlier table did."""
     others = [name for name in cells if name not in like.names]
+    absent = [name for name in like.columns if name not in cells]
+    present = set(map(folded, others))
+    lacking = [name for name in absent if folded(name) not in present]
+    if len(lacking) > 1:
+        raise TableError(f"It lacks columns that the model needs: {listed(map(quoted, lacking))}.")
     spellings = {}
-    for name in like.columns:
-        if name not in cells:
-            if not others:
-                raise TableError(f"There is no column {quoted(name)}, which the model needs.")
-            others.remove(written := find_column(name, others, by_position=False))
-            spellings[written] = name
+    for name in absent:
+        if not others:
+            raise TableError(f"There is no column {quoted(name)}, which the model needs.")
+        others.remove(written := find_column(name, others, by_position=False))
+        spellings[written] = name
     return cells.rename(columns=spellings)

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from layerkit.tables.options import TableError, quoted
+from layerkit.tables.options import TableError, listed, quoted
 
 
 @dataclass
@@ -63,8 +63,7 @@ def find_column(wanted: str, names: Iterable[str], by_position: bool = True) -> 
     if nearest:
         advice = f"Did you mean {quoted(spellings[nearest[0]])}?"
     else:
-        listed = ", ".join(map(quoted, names[:20])) + (", ..." if len(names) > 20 else "")
-        advice = f"The columns are {listed}."
+        advice = f"The columns are {listed(map(quoted, names))}."
     if not wanted.isascii() and not nearest:
         advice += " If they are garbled, pass --encoding."
     raise TableError(f"There is no column {quoted(wanted)}. {advice}")

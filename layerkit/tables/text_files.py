@@ -76,9 +76,9 @@ def _sample(data: bytes) -> bytes:
 
 
 def _lines(data: bytes, encoding: str, options: Options) -> Iterator[str]:
-    skipped = set(options.skip_lines)
     for number, line in enumerate(io.TextIOWrapper(io.BytesIO(data), encoding), start=1):
-        yield "\n" if number in skipped else unicodedata.normalize("NFC", line.lstrip("\ufeff"))
+        is_skipped = number in options.skip_lines
+        yield "\n" if is_skipped else unicodedata.normalize("NFC", line.lstrip("\ufeff"))
 
 
 def _records(lines: Iterable[str], separator: str, strict: bool = True) -> Iterator[Record]:

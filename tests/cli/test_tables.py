@@ -145,6 +145,15 @@ def test_one_row_is_read_as_in_training(text, run, trained, tmp_path):
     np.testing.assert_allclose(predictions(run("predict", trained, "one.csv")), expected, 1e-6)
 
 
+def test_a_range_of_lines_can_be_skipped(run, trained):
+    assert len(predictions(run("predict", trained, "flats.csv", "--skip-lines", "2,5-301"))) == 2
+
+
+def test_every_missing_column_is_named_at_once(run, trained, flats):
+    flats[["zone", "id"]].to_csv("few.csv", index=False)
+    assert "needs: 'day', '面积'" in run("predict", trained, "few.csv", "--header", "yes", status=1)
+
+
 def test_other_formats_give_the_same_predictions(run, trained, flats):
     flats.to_parquet("flats.parquet")
     flats.to_excel("flats.xlsx", index=False)
@@ -208,6 +217,8 @@ def test_a_class_with_one_row_is_kept_for_training():
     ("argv", "message"),
     [
         ("train flats.csv --target prise", "Did you mean 'price'?"),
+        ("train flats.csv --target price -o sales.xlsx", "the name of a table"),
+        ("train flats.csv --target price --report sales.csv", "the name of a table"),
         ("train nothing.csv --target price", "nothing.csv"),
         ("train flats.csv --target day", "holds dates"),
         ("train flats.csv --target zone --task regression", "has 'Sea'"),

@@ -67,6 +67,10 @@ class Truth:
         return np.broadcast_to(constant, (len(self.values), *np.shape(constant)))
 
 
+def used_columns(encoder: Any) -> list[str]:
+    return [name for name, role in encoder.roles_.items() if role.used]
+
+
 def forecast(estimator: Any, rows: Any) -> Array:
     method = estimator.predict_proba if hasattr(estimator, "classes_") else estimator.predict
     return np.asarray(method(rows))
@@ -89,7 +93,7 @@ def linear_forecast(
 
 def importance(estimator: Any, rows: pd.DataFrame, truth: Truth) -> dict[str, float]:
     """How much the error grows when one column is shuffled, the largest first."""
-    names = [name for name, role in estimator.encoder_.roles_.items() if role.used]
+    names = used_columns(estimator.encoder_)
     if len(names) > MOST_COLUMNS_RANKED:
         return {}
     generator = np.random.default_rng(0)

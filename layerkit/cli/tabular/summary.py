@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Self
 
 from layerkit.tables import Table
+from layerkit.tables.options import listed
 
 METRICS = {
     "rmse": "RMSE",
@@ -47,8 +48,7 @@ class Summary:
         ]
         for role in sorted(set(self.columns.values()), key=lambda role: (":" in role, role)):
             names = [name for name in self.columns if self.columns[name] == role]
-            more = f" and {len(names) - _MOST_NAMES:,} more" if names[_MOST_NAMES:] else ""
-            facts.append((role.capitalize(), ", ".join(names[:_MOST_NAMES]) + more))
+            facts.append((role.capitalize(), listed(names, _MOST_NAMES)))
         return facts
 
     def score_rows(self) -> list[list[str]]:

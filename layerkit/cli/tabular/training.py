@@ -29,7 +29,7 @@ def train(arguments: Namespace) -> None:
 
     encoder = TableEncoder(chosen_roles).fit(training)
     summary.columns = encoder.column_roles_
-    used = [name for name, role in encoder.roles_.items() if role.used]
+    used = scores.used_columns(encoder)
     if not used:
         roles = ", ".join(f"{quoted(name)} is {role}" for name, role in summary.columns.items())
         raise ValueError(f"No column is left to learn from: {roles}. --keep COLUMN keeps one.")
@@ -149,8 +149,7 @@ def _note_leaks(
 def _save(
     estimator: Any, arguments: Namespace, schema: Schema, learned: Truth, frame: pd.DataFrame
 ) -> None:
-    needed = [name for name, role in estimator.encoder_.roles_.items() if role.used]
-    needed.append(schema.target)
+    needed = [*scores.used_columns(estimator.encoder_), str(schema.target)]
     schema = dataclasses.replace(schema, columns={name: schema.columns[name] for name in needed})
     metadata = {
         "schema": dataclasses.asdict(schema),
