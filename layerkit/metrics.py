@@ -377,6 +377,13 @@ def _labels(metric: Metric, y_true: Array, y_pred: Array) -> Any:
     return y_true.argmax(axis=-1) if y_true.ndim == y_pred.ndim else y_true
 
 
+# Keras has the losses' function forms here too.
+mean_squared_error = losses.mean_squared_error
+mean_absolute_error = losses.mean_absolute_error
+binary_crossentropy = losses.binary_crossentropy
+categorical_crossentropy = losses.categorical_crossentropy
+sparse_categorical_crossentropy = losses.sparse_categorical_crossentropy
+
 _NAMES: dict[str, Callable[..., Metric]] = {
     "binary_accuracy": BinaryAccuracy,
     "categorical_accuracy": CategoricalAccuracy,

@@ -256,7 +256,9 @@ CASES = {
         ],
     ),
     "absolute error": scoring(None, VALUES, "mae", lambda m: ["mse", "mape"]),
-    "a loss as a function": scoring(None, VALUES, lambda losses: losses.mean_squared_error),
+    "a loss as a function": scoring(
+        None, VALUES, lambda losses: losses.mean_squared_error, lambda m: [m.mean_absolute_error]
+    ),
     "huber": scoring(None, VALUES, lambda losses: losses.Huber(0.7)),
     "poisson": scoring("exponential", COUNTS, "poisson"),
     "kl divergence": scoring("softmax", SHARES, "kl_divergence"),
