@@ -60,7 +60,10 @@ def test_a_model_predicts_exports_and_trains_on_as_in_keras(path, name):
     theirs = compiled(keras, case)
     train(keras, case, theirs)
     ours = through(path, theirs, case.x)
-    assert_exports(ours, case.x, path.with_suffix(".onnx"), theirs.predict(case.x, verbose=0))
+    fixed = ours
+    if None in ours.inputs[0].shape[1:]:  # only the batch axis of an export may be free
+        fixed = lk.Sequential([lk.Input(case.x.shape[1:]), ours])
+    assert_exports(fixed, case.x, path.with_suffix(".onnx"), theirs.predict(case.x, verbose=0))
 
     history, expected = train(lk, case, ours), train(keras, case, theirs)
     assert history.keys() == expected.keys()

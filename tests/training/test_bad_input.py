@@ -85,12 +85,14 @@ def test_outputs_and_losses_that_do_not_match(ending, loss, message):
     ],
 )
 @pytest.mark.parametrize(("activation", "from_logits"), [(None, False), ("sigmoid", True)])
-def test_a_mismatch_is_seen_through_later_layers(after, activation, from_logits):
+def test_a_mismatch_is_seen_through_later_layers(after, activation, from_logits, tmp_path):
     model = lk.Sequential([lk.Input((2, 2)), layers.Dense(3, activation), after()])
     x, y = np.ones((1, 2, 2)), np.ones((1, *model.output_shape[1:]))
     model.compile(loss=losses.BinaryCrossentropy(from_logits))
     with pytest.raises(ValueError, match=f"from_logits={not from_logits}"):
         model.fit(x, y, verbose=0)
+    model.save(tmp_path / "model.lk")
+    model = lk.models.load_model(tmp_path / "model.lk")
     model.compile(loss=losses.BinaryCrossentropy(not from_logits))
     model.fit(x, y, verbose=0)
 

@@ -1,4 +1,5 @@
 import signal
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -253,6 +254,24 @@ def test_predict_from_several_threads(engine):
     with ThreadPoolExecutor(4) as pool:
         parts = list(pool.map(model.predict, np.split(x, 200)))
     np.testing.assert_allclose(np.concatenate(parts), model(x), atol=1e-6)
+
+
+def test_predicting_row_by_row_holds_no_more_memory(engine):
+    model, row = classifier(engine=engine), blobs()[0][:1]
+    model.predict(row)
+    tracemalloc.start()
+    for _ in range(5000):
+        model.predict(row)
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 8 * 5000  # less than a pointer for each call
+
+
+def test_one_seed_fixes_the_weights_the_split_the_order_and_the_masks(engine):
+    first, second = noisy(engine), noisy(engine)
+    for model in first, second:
+        model.fit(*blobs(), batch_size=8, epochs=2, validation_split=0.25, verbose=0)
+    assert_same_weights(first, second.get_weights())
 
 
 def test_many_epochs_print_few_lines(capsys, engine):
