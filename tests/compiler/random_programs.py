@@ -28,7 +28,7 @@ ROUNDED = [
     lambda a: abs(a) ** 1.5,
     lambda a: a**3,
     lambda a: np.logaddexp(a, a.min()),
-    lambda a: np.copysign(3, a + 0.25),
+    lambda a: np.copysign(3, np.where(a == a, a, 1) + 0.25),  # a NaN's sign is arbitrary
     lambda a: np.prod(np.sign(a[None]), axis=-1),
 ]
 

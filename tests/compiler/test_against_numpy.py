@@ -36,3 +36,11 @@ def test_random_programs_match_numpy(share, seed, moves, many_steps):
         if "may share memory" not in str(error):
             raise
         reject()
+
+
+def test_flipping_an_array_without_axes_copies_it():
+    def function(x):
+        np.flip(x)[...][...] = 1
+        return []
+
+    assert run_natively(function, [np.array(2.0)]) == [2.0]

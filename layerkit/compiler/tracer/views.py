@@ -92,9 +92,9 @@ def swapaxes(a: StandIn, axis1: int, axis2: int) -> StandIn:
 
 
 @rule(np.flip)
-def flip(m: StandIn, axis: Any = None) -> StandIn:
+def flip(m: StandIn, axis: Any = None) -> Any:
     axes = range(m.ndim) if axis is None else normalize_axis_tuple(axis, m.ndim)
-    return sliced(m, tuple(slice(None, None, -1 if a in axes else 1) for a in range(m.ndim)))
+    return m[tuple(slice(None, None, -1 if a in axes else 1) for a in range(m.ndim))]
 
 
 @rule(np.broadcast_to)
