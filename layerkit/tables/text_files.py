@@ -64,13 +64,14 @@ def read_text(data: bytes, options: Options, expected_separator: str | None) -> 
 def _sample(data: bytes) -> bytes:
     """The words that encodings disagree about, which the digits of a table would drown.
 
-    They are repeated, since the detector does not judge a few characters. They fill one chunk
-    among blank ones, so that its doubts about odd words never outweigh valid UTF-8.
+    They are repeated, since the detector does not judge a few characters. Plain letters stand
+    between them, and blank chunks follow, so that its doubts about odd words such as a lone Å do
+    not outweigh valid UTF-8.
     """
     if b"\0" in data[:1000]:  # Cutting out words would split characters of two or four bytes.
         return data
     found = islice(_FOREIGN_BYTES.finditer(data), 100_000)
-    words = b"".join(dict.fromkeys(data[max(0, m.start() - 1) : m.end()] + b" " for m in found))
+    words = b"".join(dict.fromkeys(data[max(0, m.start() - 1) : m.end()] + b" a " for m in found))
     words *= 1 + 256 // (len(words) + 1)
     return words.ljust(_CHUNKS * min(len(words) + 1, 2**20))
 

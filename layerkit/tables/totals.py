@@ -105,7 +105,8 @@ class Totals:
     def _agrees(self, at: int, expected: np.ndarray, tolerance: float) -> np.ndarray:
         """For each of a row's numbers but zeros, whether it is as expected."""
         row = self._numbers[at]
-        return np.isclose(expected, row, rtol=tolerance, atol=0)[np.nan_to_num(row) != 0]
+        stated = np.nan_to_num(row) != 0
+        return np.asarray(np.isclose(expected[stated], row[stated], rtol=tolerance, atol=0))
 
     def _ends_with_unlabelled_sums(self) -> bool:
         last = self.body.iloc[-1].tolist()

@@ -43,7 +43,7 @@ def test_encodings(encoding, read):
 
 
 @pytest.mark.parametrize(
-    "name", ["Bië Näré-Taçvâbä", "ελληνικά", "عربى", "−5 °C", "👩‍🔧 ✅", "é", "½"]
+    "name", ["Bië Näré-Taçvâbä", "ελληνικά", "عربى", "−5 °C", "👩‍🔧 ✅", "é", "½", "Å"]
 )
 def test_valid_utf8_is_never_taken_for_another_encoding(name, read):
     assert read(f"name,n\n{name} x,1\n")["name"][0] == f"{name} x"
