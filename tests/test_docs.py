@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import layerkit as lk
+from layerkit import estimators, tables
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -55,7 +56,7 @@ def public_names(module):
 
 def test_the_reference_names_everything_public():
     exported = [getattr(lk, name) for name in lk.__all__]
-    modules = [lk, lk.optimizers.schedules, lk.datasets, lk.saving, lk.testing]
+    modules = [lk, lk.optimizers.schedules, lk.datasets, lk.saving, lk.testing, estimators, tables]
     modules += filter(inspect.ismodule, exported)
     names = set().union(*map(public_names, modules))
     # What one part of the package needs from another.
