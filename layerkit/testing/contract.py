@@ -13,7 +13,7 @@ from layerkit import models, optimizers, random
 from layerkit.compiler.jit import why_unavailable
 from layerkit.config import Configurable
 from layerkit.errors import CompileError, whole_number
-from layerkit.layers import Identity, Input, Layer
+from layerkit.layers import Input, Layer, Rescaling
 from layerkit.losses import Loss
 from layerkit.parameter import Array, members
 from layerkit.testing import strategies
@@ -170,7 +170,7 @@ def _model_around(layer: Layer, x: Any, y: Any, engine: Any) -> tuple[models.Mod
     shifted = inputs if looks_up else [_Shift()(tensor) for tensor in inputs]
     output = shifted if isinstance(x, list) else shifted[0]
     if not isinstance(layer, Loss):
-        output = Identity()(layer(output))  # so that the loss has no say in the activation
+        output = Rescaling(1.0)(layer(output))  # hides the activation from the loss's checks
         y = np.random.default_rng(0).normal(size=(len(listed(x)[0]), *output.shape[1:]))
     model = models.Model(inputs, output)
     model.compile(optimizers.SGD(0.01), layer if isinstance(layer, Loss) else "mse", engine=engine)

@@ -51,3 +51,7 @@ def test_discovery_finds_the_whole_catalog():
 def test_a_class_that_the_catalog_lacks_fails():
     with pytest.raises(AssertionError, match="Add a line for Novel"):
         check_contract(type("Novel", (lk.Layer,), {}))
+
+
+def test_a_softmax_over_one_unit_can_be_checked_though_no_model_may_end_in_one():
+    check_layer(lk.layers.Softmax, shapes=(2, 1), examples=2, native_examples=1)
