@@ -11,6 +11,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from layerkit import __version__
 from layerkit.cli import demo, evaluate, predict, train
 
 COMMANDS = {"demo": demo, "train": train, "evaluate": evaluate, "predict": predict}
@@ -29,6 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A terminal may lack a name's script.
     parser = _Parser(prog="layerkit", description="Train neural networks on a CPU.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     subparsers = parser.add_subparsers(dest="command", required=True)
     for name, command in COMMANDS.items():
         summary = command.__doc__

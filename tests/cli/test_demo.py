@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from layerkit import __version__
 from layerkit.cli import demo, main
 
 
@@ -49,3 +50,9 @@ def test_a_failure_is_one_line(error, status, message, capsys, monkeypatch):
     monkeypatch.setattr(demo, "run", fail)
     assert main(["demo"]) == status
     assert capsys.readouterr().err == f"layerkit: {message}\n"
+
+
+def test_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"layerkit {__version__}\n"
