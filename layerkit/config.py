@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class Configurable:
     # A slot, so that `vars()` shows only what the object computes with.
     __slots__ = ("__dict__", "__weakref__", "_arguments")
     _arguments: dict[str, tuple[Any, Any]]  # name: (argument, attribute just after construction)
+    _not_recorded: ClassVar[frozenset[str]] = frozenset()  # arguments that only set weights
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -91,7 +92,9 @@ def _recording(constructor: Callable[..., None]) -> Callable[..., None]:
                 arguments[f"*{name}"] = value
         # The outermost constructor returns last, so its record is the one that stays.
         self._arguments = {
-            name: (value, getattr(self, name, None)) for name, value in arguments.items()
+            name: (value, getattr(self, name, None))
+            for name, value in arguments.items()
+            if name not in self._not_recorded
         }
 
     return construct

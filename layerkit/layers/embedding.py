@@ -12,7 +12,13 @@ from layerkit.parameter import Array
 
 
 class Embedding(Layer):
-    """Replaces each whole number from 0 to input_dim - 1 with that row of a table."""
+    """Replaces each whole number from 0 to input_dim - 1 with that row of a table.
+
+    Args:
+        weights: The table to start from, bare or in a list of one.
+    """
+
+    _not_recorded = frozenset({"weights"})
 
     def __init__(
         self,
@@ -20,6 +26,8 @@ class Embedding(Layer):
         output_dim: int,
         embeddings_initializer: Any = "uniform",
         embeddings_regularizer: Any = None,
+        *,
+        weights: Any = None,
         **options: Any,
     ) -> None:
         super().__init__(**options)
@@ -27,6 +35,9 @@ class Embedding(Layer):
         self.output_dim = whole_number("output_dim", output_dim)
         self.embeddings_initializer = initializers.get(embeddings_initializer)
         self.embeddings_regularizer = regularizers.get(embeddings_regularizer)
+        if weights is not None:
+            self.build((None,))
+            self.set_weights([weights] if np.ndim(weights) == 2 else weights)
 
     def build(self, input_shape: Shape) -> None:
         shape = self.input_dim, self.output_dim

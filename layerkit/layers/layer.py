@@ -208,6 +208,15 @@ class Layer(Configurable):
         return self.weights + [counter for layer in self.family() for counter in layer._counters]
 
     @property
+    def trainable_variables(self) -> list[Parameter]:
+        return self.trainable_weights
+
+    @property
+    def non_trainable_variables(self) -> list[Parameter]:
+        trainable = set(self.trainable_weights)
+        return [variable for variable in self.variables if variable not in trainable]
+
+    @property
     def trainable(self) -> bool:
         return self._trainable
 

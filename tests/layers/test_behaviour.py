@@ -103,3 +103,22 @@ def test_layer_normalization_has_a_weight_for_each_position_of_its_axes():
     layer = layers.LayerNormalization(axis=[1, 3])
     layer.build((None, 2, 4, 3))
     assert layer.gamma.shape == (2, 3)
+
+
+@pytest.mark.parametrize("wrap", [lambda table: table, lambda table: [table]])
+def test_an_embedding_starts_from_given_weights_which_stay_out_of_its_config(wrap, tmp_path):
+    table = np.arange(6.0).reshape(3, 2)
+    embedding = layers.Embedding(3, 2, weights=wrap(table), trainable=False)
+    assert "weights" not in embedding.get_config()
+    lk.Sequential([lk.Input((2,)), embedding]).save(tmp_path / "model.lk")
+    loaded = lk.models.load_model(tmp_path / "model.lk")
+    np.testing.assert_array_equal(loaded.predict(np.array([[2, 0]])), [table[[2, 0]]])
+    with pytest.raises(ValueError, match=r"\(4, 2\).*\(3, 2\)"):
+        layers.Embedding(4, 2, weights=wrap(table))
+
+
+def test_variables_divide_into_the_trainable_and_the_rest():
+    model = lk.Sequential([lk.Input((2,)), layers.BatchNormalization(), layers.Dropout(0.5)])
+    assert model.trainable_variables == model.variables[:2]
+    assert model.non_trainable_variables == model.variables[2:]
+    assert len(model.non_trainable_variables) > len(model.non_trainable_weights)
