@@ -95,3 +95,20 @@ def _refuse(wrong: Array, chunk: Array, first_row: int, what: str, rule: str) ->
 def column_names(data: Any) -> list[str] | None:
     """Return the names of a data frame's columns, or None for anything else."""
     return [str(name) for name in data.columns] if hasattr(data, "columns") else None
+
+
+def by_name(data: Any, expected: list[str] | None, what: str) -> Any:
+    """Put a data frame's columns in the expected order. Anything else is returned as it is."""
+    given = column_names(data)
+    if expected is None or given is None or given == expected:
+        return data
+    missing = [name for name in expected if name not in given]
+    unknown = [name for name in given if name not in expected]
+    if missing or unknown:
+        raise ValueError(
+            f"The columns of {what} differ from those the model was trained on. "
+            f"Missing: {missing}. Unexpected: {unknown}. To match by position, pass an array."
+        )
+    if len(set(given)) < len(given) or len(given) != len(expected):
+        raise ValueError(f"Repeated column names keep {what} from being matched to {expected}.")
+    return as_numbers(data, what)[:, [given.index(name) for name in expected]]

@@ -17,6 +17,7 @@ class Tensor:
 
     Attributes:
         columns: The columns of the data frame that a model with this input was trained on.
+        target_columns: The same for the targets of a model with this output.
         inner: The inputs of the nested models that this tensor feeds.
     """
 
@@ -24,6 +25,7 @@ class Tensor:
     dtype: str
     node: Node
     columns: list[str] | None = None
+    target_columns: list[str] | None = None
     inner: list[Tensor] = field(default_factory=list)
 
     def known_columns(self) -> list[str] | None:

@@ -95,6 +95,11 @@ class Model(Network):
             else self._final_loss
         )
 
+    @property
+    def metrics_names(self) -> list[str]:
+        """The names of what `evaluate` returns. Empty until the model is built and has a loss."""
+        return self._current_objective(None).log_names() if self.built and self.loss else []
+
     def fit(
         self,
         x: Any,
@@ -298,6 +303,7 @@ class Model(Network):
         data = targets.read(objective, reader.read(x), y, sample_weight)
         if training:
             self.input_columns = reader.columns_of(x)
+            targets.remember_columns(objective, y, len(data.rows))
         return objective, data
 
     def _require_loss(self, training: bool) -> None:
@@ -367,11 +373,13 @@ class Model(Network):
             "split_seed": self.split_seed,
             "shuffler": shuffler,
             "input_columns": self.input_columns,
+            "target_columns": self.target_columns,
         }
 
     def set_state(self, state: Config) -> None:
         """Restore the result of `get_state`."""
-        self.split_seed, self.input_columns = state["split_seed"], state["input_columns"]
+        self.split_seed = state["split_seed"]
+        self.input_columns, self.target_columns = state["input_columns"], state["target_columns"]
         self.shuffler.bit_generator.state = state["shuffler"]
 
     def __getstate__(self) -> dict[str, Any]:

@@ -135,11 +135,25 @@ class Network(Layer):
         for tensor, names in zip(tensors, columns or [None] * len(tensors), strict=True):
             tensor.name_columns(names)
 
+    @property
+    def target_columns(self) -> list[list[str] | None] | None:
+        """For each output, the columns of the data frame of targets that it was trained on."""
+        found = [tensor.target_columns for tensor in self.outputs] if self.topology else []
+        return found if any(found) else None
+
+    @target_columns.setter
+    def target_columns(self, columns: list[list[str] | None] | None) -> None:
+        tensors = self.outputs if self.topology else []
+        for tensor, names in zip(tensors, columns or [None] * len(tensors), strict=True):
+            tensor.target_columns = names
+
     def _connect(self, node: Node) -> Any:
         outputs = super()._connect(node)
         for outer, inner in zip(node.inputs, self.inputs, strict=True):
             if inner not in outer.inner:
                 outer.inner.append(inner)
+        for outer, inner in zip(node.outputs, self.outputs, strict=True):
+            outer.target_columns = inner.target_columns
         return outputs
 
     def forward(self, x: Any, training: bool = False) -> Any:
@@ -219,13 +233,14 @@ class Network(Layer):
     def __getstate__(self) -> dict[str, Any]:
         # Tensors link to each other in a chain as long as the model, too deep for pickle.
         dropped: Config = {"topology": None, "_graph": None, "_arguments": {}}
-        added = {"_structure": self._structure(), "input_columns": self.input_columns}
+        columns = self.input_columns, self.target_columns
+        added = {"_structure": self._structure(), "_columns": columns}
         return super().__getstate__() | dropped | added
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self._set_structure(vars(self).pop("_structure"))
-        self.input_columns = vars(self).pop("input_columns")
+        self.input_columns, self.target_columns = vars(self).pop("_columns")
 
 
 def _fits(shape: Shape, expected: Shape) -> bool:

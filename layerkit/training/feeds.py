@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from layerkit import checks
 from layerkit.errors import number, one_of, whole_number
 from layerkit.training import streams, targets
 from layerkit.training.batches import DEFAULT_SIZE, Batches, Part, rows_in
@@ -70,6 +71,8 @@ def for_validation(
                 "lk.utils.PyDataset."
             )
         x, y, weight = (*given, None)[:3]
+        if isinstance(training, Stream) and _holds_frames([x, y]):
+            training.learn_columns()
         inputs = model.predictor().reader.read(x, "validation x")
         held_out = targets.read(objective, inputs, y, weight, "validation ")
     if held_out is None:
@@ -121,6 +124,16 @@ def _open_source(x: Any, what: str, steps_name: str, steps: int | None, **unwant
         if value is not None:
             raise ValueError(f"{what} gives whole batches, so leave out `{name}`.")
     return source_of(x, what, steps_name, steps)
+
+
+def _holds_frames(arguments: list[Any]) -> bool:
+    """Whether any is a data frame, or a list or dict with one for an input or an output."""
+    for given in arguments:
+        several = given.values() if isinstance(given, Mapping) else given
+        items = several if isinstance(given, Mapping | list | tuple) else [given]
+        if any(map(checks.column_names, items)):
+            return True
+    return False
 
 
 def _require_targets(y: Any) -> None:

@@ -48,7 +48,7 @@ class Fit:
             every = self.validation_freq
             due = self.epochs.stop // every - self.epochs.start // every
             self.validation.source.require_epochs(due)
-        names = self.objective.log_names(Layout(False, (False,) * len(self.objective.heads)))
+        names = self.objective.log_names()
         names += [f"val_{name}" for name in names if self.validation]
         params = {
             "verbose": verbosity,

@@ -54,7 +54,7 @@ class InputReader:
         for item, shape, names, label in zip(
             self._items(x, what), self.shapes, self._expected(), labels, strict=True
         ):
-            array = checks.as_numbers(_by_name(item, names, label), label)
+            array = checks.as_numbers(checks.by_name(item, names, label), label)
             if (fitted := fit_shape(array.shape, shape)) is None:
                 hint = " For one example, pass x[None]." if array.shape == shape[1:] else ""
                 raise ValueError(
@@ -110,19 +110,3 @@ def shape_of(x: Any) -> Shape:
     if isinstance(x, Mapping):
         raise ValueError("A Sequential model without an Input takes one array, not a dict.")
     return (None, *(checks.as_numbers(x, "x").shape[1:] or (1,)))
-
-
-def _by_name(data: Any, expected: list[str] | None, what: str) -> Any:
-    given = checks.column_names(data)
-    if expected is None or given is None or given == expected:
-        return data
-    missing = [name for name in expected if name not in given]
-    unknown = [name for name in given if name not in expected]
-    if missing or unknown:
-        raise ValueError(
-            f"The columns of {what} differ from those the model was trained on. "
-            f"Missing: {missing}. Unexpected: {unknown}. To match by position, pass an array."
-        )
-    if len(set(given)) < len(given) or len(given) != len(expected):
-        raise ValueError(f"Repeated column names keep {what} from being matched to {expected}.")
-    return checks.as_numbers(data, what)[:, [given.index(name) for name in expected]]

@@ -68,7 +68,7 @@ class Objective:
         self.network, self.recipe = network, recipe
         self.graph = Graph(topology, network.dtype, expose_logits=True)
         self.roomy_batch = roomy_batch(self.graph)
-        ports = topology.outputs
+        ports = self.outputs = topology.outputs
         outputs = zip(
             self.graph.outputs,
             ports.names,
@@ -156,9 +156,10 @@ class Objective:
         """Return the names of the total loss and, with several outputs, of each one's."""
         return ["loss", *(f"{head.name}_loss" for head in self.heads if len(self.heads) > 1)]
 
-    def log_names(self, layout: Layout) -> list[str]:
+    def log_names(self) -> list[str]:
         """Return the names of everything that a step measures."""
-        return self.loss_names() + [m.name for ms in self.measures(layout.multi_label) for m in ms]
+        of_outputs = self.measures((False,) * len(self.heads))
+        return self.loss_names() + [measure.name for each in of_outputs for measure in each]
 
     def logs(self, layout: Layout, sums: Sequence[Array], rows: int) -> dict[str, list[Any]]:
         """Turn a step's sums into the loss and the metrics of each epoch."""

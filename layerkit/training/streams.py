@@ -58,14 +58,20 @@ class Stream:
                 yield Part(data, run.size, run.may_compile)
         self.source.end()
 
+    def learn_columns(self) -> None:
+        """Take the names of the columns from the first batch, ahead of training."""
+        self._arrange(self.source.peek())
+
     def _arrange(self, batch: Any) -> list[Array]:
         if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
             raise ValueError("A batch must be a tuple (x, y) or (x, y, sample_weight).")
         x, y, weight = (*batch, None)[:3]
         inputs = self.reader.arrange(x)
         arrays = targets.arrange(self.objective, inputs, y, weight)
-        if self.training and self.model.input_columns is None:
-            self.model.input_columns = self.reader.columns_of(x)
+        if self.training:
+            if self.model.input_columns is None:
+                self.model.input_columns = self.reader.columns_of(x)
+            targets.remember_columns(self.objective, y, len(inputs[0]))
         return arrays
 
     def _check(self, arrays: list[Array]) -> Data:

@@ -38,7 +38,7 @@ def arrange(
 ) -> list[Array]:
     """Return the inputs, targets and weights in the shapes that a step takes."""
     heads, count = objective.heads, len(inputs[0])
-    names = [head.name for head in heads]
+    names = objective.outputs.names
 
     def column(data: Any, what: str) -> Array:
         array = checks.as_numbers(data, what)
@@ -49,10 +49,11 @@ def arrange(
     if y is None:
         raise ValueError(f"{prefix}y is None, but a loss needs targets.")
     targets = []
-    for head, item in zip(
-        heads, in_order(unwrap(y, 1 + (count == 1)), names, f"{prefix}y"), strict=True
-    ):
+    items = _for_each_output(objective, y, count, prefix)
+    for head, tensor, item in zip(heads, objective.outputs.tensors, items, strict=True):
         what = _label(objective, head, prefix)
+        if tensor.target_columns:
+            item = checks.by_name(item, tensor.target_columns, what)
         targets.append(head.loss.align(column(item, what), head.shape, what))
 
     weights = []
@@ -88,6 +89,20 @@ def check(objective: Objective, arrays: list[Array], prefix: str = "") -> Data:
         checks.check_range(array, what, 0, np.inf, "weights cannot be negative")
     layout = Layout(bool(weights), tuple(map(_is_multi_label, heads, targets)))
     return Data(arrays, np.arange(len(arrays[0]), dtype=np.int64), layout)
+
+
+def remember_columns(objective: Objective, y: Any, rows: int) -> None:
+    """Have later data frames of targets matched to the first that the model trains on."""
+    if type(y) is np.ndarray:
+        return
+    given = map(checks.column_names, _for_each_output(objective, y, rows))
+    for tensor, names in zip(objective.outputs.tensors, given, strict=True):
+        if names and len(names) > 1 and not tensor.target_columns:  # one column has no order
+            tensor.target_columns = names
+
+
+def _for_each_output(objective: Objective, y: Any, rows: int, prefix: str = "") -> list[Any]:
+    return in_order(unwrap(y, 1 + (rows == 1)), objective.outputs.names, f"{prefix}y")
 
 
 def _label(objective: Objective, head: Head, prefix: str) -> str:

@@ -281,3 +281,10 @@ def test_many_epochs_print_few_lines(capsys, engine):
         f"{n}/1234" for n in (1, *range(100, 1234, 100), 1234)
     ]
     assert len(history.history["loss"]) == 1234
+
+
+def test_metrics_names_label_what_evaluate_returns():
+    model = classifier(weighted_metrics=["accuracy"])
+    logs = model.evaluate(*blobs(), verbose=0, return_dict=True)
+    assert model.metrics_names == list(logs) == ["loss", "accuracy", "weighted_accuracy"]
+    assert lk.Sequential([lk.Input((4,))]).metrics_names == []
