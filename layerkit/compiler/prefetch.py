@@ -30,7 +30,7 @@ def plan_prefetch(kernels: list[Kernel], rows: int) -> Prefetch | None:
     host = max(tiled, key=_work_and_outputs, default=None)
     for access in (access for kernel in kernels for access in kernel.reads):
         index = access.lookup.value if access.lookup else None
-        if host and index and index.op == "load" and access.buffer.shape[0] == ANY_NUMBER_OF_ROWS:
+        if host and index and index.op == "load" and ANY_NUMBER_OF_ROWS in access.buffer.shape:
             prefetch = Prefetch(host, access.buffer, index.detail.buffer)
             size = prefetch.lines_per_row * CACHE_LINE
             if size > SHORTEST_ROW and size * rows <= CACHE_BYTES:
