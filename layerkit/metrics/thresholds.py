@@ -1,0 +1,148 @@
+"""Metrics that count right and wrong answers at thresholds."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from layerkit import special
+from layerkit.einsum import einsum
+from layerkit.errors import one_of, whole_number
+from layerkit.losses import EPSILON
+from layerkit.metrics.metric import Metric, ratio, require_same_shape
+from layerkit.parameter import Array
+
+
+class ThresholdMetric(Metric):
+    """A metric of the true and false positives at one threshold or several.
+
+    Args:
+        thresholds: By default, a probability of 0.5.
+        class_id: The one output to look at. By default all count, each as a yes or a no.
+    """
+
+    def __init__(
+        self,
+        thresholds: float | Sequence[float] | None = None,
+        *,
+        class_id: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name)
+        self.thresholds, self.class_id = thresholds, class_id
+
+    @property
+    def wants_probabilities(self) -> bool:
+        return self.thresholds is None
+
+    def levels(self) -> ArrayLike:
+        """Return the thresholds to count at."""
+        return 0.5 if self.thresholds is None else self.thresholds
+
+    def totals(self, y_true: Array, y_pred: Array, weight: Array) -> Sequence[Array]:
+        """Return true positives, false positives, all positives and all negatives."""
+        if self.class_id is not None:
+            if y_true.ndim < y_pred.ndim:
+                y_true = special.one_hot(y_true, y_pred.shape[-1])
+            y_true, y_pred = y_true[..., self.class_id], y_pred[..., self.class_id]
+        require_same_shape(self, y_true, y_pred)
+        rows, levels = len(weight), np.asarray(self.levels(), y_pred.dtype)
+        positive = (y_true.reshape(rows, -1) > 0.5).astype(weight.dtype) * weight[:, None]
+        negative = weight[:, None] - positive
+        above = (y_pred.reshape(rows, -1, 1) > levels.reshape(-1)).astype(weight.dtype)
+        hits = [einsum("bo,bot->t", side, above) for side in (positive, negative)]
+        return [*hits, positive.sum().reshape(1), negative.sum().reshape(1)]
+
+
+class TruePositives(ThresholdMetric):
+    """The number of positives that are found."""
+
+    def result(self, totals: Sequence[Array]) -> Array:
+        true_positives, _, _, _ = totals
+        return _squeeze(true_positives)
+
+
+class FalsePositives(ThresholdMetric):
+    """The number of negatives that are taken for positives."""
+
+    def result(self, totals: Sequence[Array]) -> Array:
+        _, false_positives, _, _ = totals
+        return _squeeze(false_positives)
+
+
+class TrueNegatives(ThresholdMetric):
+    """The number of negatives that are found."""
+
+    def result(self, totals: Sequence[Array]) -> Array:
+        _, false_positives, _, negatives = totals
+        return _squeeze(negatives - false_positives)
+
+
+class FalseNegatives(ThresholdMetric):
+    """The number of positives that are missed."""
+
+    def result(self, totals: Sequence[Array]) -> Array:
+        true_positives, _, positives, _ = totals
+        return _squeeze(positives - true_positives)
+
+
+class Precision(ThresholdMetric):
+    """The share of predicted positives that are right."""
+
+    def result(self, totals: Sequence[Array]) -> Array:
+        true_positives, false_positives, _, _ = totals
+        return _squeeze(ratio(true_positives, true_positives + false_positives))
+
+
+class Recall(ThresholdMetric):
+    """The share of positives that are found."""
+
+    def result(self, totals: Sequence[Array]) -> Array:
+        true_positives, _, positives, _ = totals
+        return _squeeze(ratio(true_positives, positives))
+
+
+class AUC(ThresholdMetric):
+    """The area under the ROC curve or the precision-recall curve, from evenly spaced thresholds."""
+
+    def __init__(
+        self,
+        num_thresholds: int = 200,
+        curve: str = "ROC",
+        *,
+        name: str | None = None,
+        from_logits: bool = False,
+    ) -> None:
+        super().__init__(name=name)
+        one_of("curve", curve, "ROC", "PR")
+        self.num_thresholds = whole_number("num_thresholds", num_thresholds, minimum=2)
+        self.curve, self.from_logits = curve, from_logits
+
+    @property
+    def wants_probabilities(self) -> bool:
+        return not self.from_logits
+
+    def levels(self) -> ArrayLike:
+        return [-EPSILON, *np.linspace(0, 1, self.num_thresholds)[1:-1], 1 + EPSILON]
+
+    def totals(self, y_true: Array, y_pred: Array, weight: Array) -> Sequence[Array]:
+        probabilities = special.sigmoid(y_pred) if self.from_logits else np.clip(y_pred, 0, 1)
+        return super().totals(y_true, probabilities, weight)
+
+    def result(self, totals: Sequence[Array]) -> Array:
+        hits, false_alarms, positives, negatives = totals
+        if self.curve == "ROC":
+            recall, fallout = ratio(hits, positives), ratio(false_alarms, negatives)
+            return np.asarray((-np.diff(fallout) * (recall[:, 1:] + recall[:, :-1]) / 2).sum(-1))
+        # Between thresholds, hits are taken to be linear in the number of predicted positives
+        # (Davis and Goadrich, 2006). Precision then integrates to a line plus a logarithm.
+        predicted = hits + false_alarms
+        slope = ratio(np.diff(hits), np.diff(predicted))
+        intercept = hits[:, 1:] - slope * predicted[:, 1:]
+        growth = ratio(predicted[:, :-1], predicted[:, 1:])
+        areas = slope * (intercept * np.log(np.where(growth > 0, growth, 1)) - np.diff(hits))
+        return ratio(areas.sum(axis=-1), positives[:, 0])
+
+
+def _squeeze(results: Array) -> Array:
+    return results[:, 0] if results.shape[1] == 1 else results
