@@ -105,7 +105,7 @@ def for_evaluation(
 def is_worth_compiling(objective: Objective, feed: Part | Stream) -> bool:
     """Whether to compile for one evaluation. A stream of unknown length is taken to be long."""
     steps = feed.steps if isinstance(feed, Stream) else len(feed.data.rows) / feed.size
-    return not steps or objective.inspecting_pays(steps, feed.size)
+    return not steps or objective.cost.inspecting_pays(steps, feed.size)
 
 
 def predict_batches(model: Model, x: Any, batch_size: int | None, steps: int | None) -> Any:

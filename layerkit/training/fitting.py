@@ -57,9 +57,9 @@ class Fit:
             "metrics": names,
         }
         self.callbacks = CallbackList(callbacks, model, params)
-        self.pace = Pace(self.objective.step_seconds(self.batches.size), model.count_params())
+        self.pace = Pace(self.objective.cost.step_seconds(self.batches.size), model.count_params())
         validation_size = (self.validation or self.batches).size
-        self.validation_pace = Pace(self.objective.step_seconds(validation_size))
+        self.validation_pace = Pace(self.objective.cost.step_seconds(validation_size))
         self.logs: Logs = {}
         self._refresh()
         history = model.history = History(params)
@@ -94,9 +94,8 @@ class Fit:
         if self.callbacks.run_users_code or Stream in (type(batches), type(self.validation)):
             self._refresh()
         # The engine depends only on the step count, so 2 + 2 epochs equal 4 bit for bit.
-        remaining = (
-            self.objective.steps_before_compiling(batches.size) - self.model.optimizer.iterations
-        )
+        on_numpy = self.objective.cost.steps_before_compiling(batches.size)
+        remaining = on_numpy - self.model.optimizer.iterations
         pays = not batches.steps or remaining < batches.steps
         if isinstance(batches, Stream):
             count = 1
@@ -187,7 +186,7 @@ class Fit:
 def one_step(model: Model, objective: Objective, data: Data) -> Logs:
     """Train on the data as one batch, and return its logs."""
     runner, rows = objective.runner(train_step, data.layout), len(data.rows)
-    pays = objective.compiling_pays(model.optimizer.iterations + 1, rows)
+    pays = objective.cost.compiling_pays(model.optimizer.iterations + 1, rows)
     sums = Guard(runner).run(data.arrays, data.rows[None], rows, None, pays, None)
     model.engine = runner.engine
     return _last(objective.logs(data.layout, sums, rows))
@@ -208,7 +207,7 @@ def evaluate(
         objective.refresh()
     if callbacks.run_users_code or runner_for is None:
         runner_for = objective.runner
-    pace = pace or Pace(objective.step_seconds(feed.size))
+    pace = pace or Pace(objective.cost.step_seconds(feed.size))
     sums: list[Array] = []
     rows, layout = 0, None
     with ExitStack() as ending:

@@ -25,10 +25,8 @@ def of_weights(objective: Objective, data: Data, per_example: bool) -> Outcome:
     size, rows = objective.roomy_batch, len(data.rows)
     if not per_example:
         runner = objective.runner(_summed_step, data.layout)
-        pace, pays = (
-            Pace(objective.step_seconds(size)),
-            objective.inspecting_pays(rows / size, size),
-        )
+        pace = Pace(objective.cost.step_seconds(size))
+        pays = objective.cost.inspecting_pays(rows / size, size)
         sums: list[Array] = []
         for run, run_size in objective.pieces(data.rows, size) if pays else [(data.rows, size)]:
             sums = sum_over(runner, data.arrays, run, run_size, pace, pays, sums)

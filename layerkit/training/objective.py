@@ -13,6 +13,7 @@ import numpy as np
 from layerkit import regularizers
 from layerkit.models.graph import Graph, Tape, add_gradient
 from layerkit.parameter import Array, Parameter
+from layerkit.training.cost import Cost
 from layerkit.training.head import Head, Measure
 from layerkit.training.predictor import make_step, roomy_batch
 from layerkit.training.recipe import Recipe
@@ -22,9 +23,6 @@ from layerkit.training.step import LAYER_LOCK
 
 if TYPE_CHECKING:
     from layerkit.models.network import Network
-
-# Compiling is chosen once NumPy would have spent about this many seconds on the same work.
-_WORTH_COMPILING = 0.03
 
 
 @dataclass(frozen=True)
@@ -85,11 +83,9 @@ class Objective:
         self.wanted: frozenset[int] = frozenset()
         self.weights = network.weights
         self._snapshot: Snapshot | None = None
-        self._steps_inspected = 0.0
         self._runners: dict[tuple[StepFunction, Layout], Runner] = {}
         self._measures: dict[tuple[bool, ...], list[list[Measure]]] = {}
-        self._work_per_row = self.graph.work_per_row()
-        self._weight_count = network.count_params()
+        self.cost = Cost(self.graph, network.count_params())
         self.measures((False,) * len(self.heads))
 
     def refresh(self) -> None:
@@ -170,24 +166,6 @@ class Objective:
                 result = measure.metric.result([next(totals) for _ in range(measure.count)])
                 logs[measure.name] = np.asarray(result).tolist()
         return logs
-
-    def step_seconds(self, batch_size: int) -> float:
-        """Estimate a NumPy training step's time from shapes alone, so that it is reproducible."""
-        calls = 40e-6 + 15e-6 * len(self.graph.operations)
-        return calls + 3e-9 * self._weight_count + 1e-10 * self._work_per_row * batch_size
-
-    def steps_before_compiling(self, batch_size: int) -> int:
-        """Return the most steps that are better left to NumPy."""
-        return int(_WORTH_COMPILING / self.step_seconds(batch_size))
-
-    def compiling_pays(self, steps: float, batch_size: int) -> bool:
-        """Whether this many steps are worth compiling."""
-        return steps > self.steps_before_compiling(batch_size)
-
-    def inspecting_pays(self, steps: float, batch_size: int) -> bool:
-        """The same for `evaluate` and `gradients`, where many small calls add up."""
-        self._steps_inspected += max(steps, 1)
-        return self.compiling_pays(self._steps_inspected, batch_size)
 
     def pieces(self, rows: Array, batch_size: int) -> list[tuple[Array, int]]:
         """Cut rows into runs of whole batches of a few fixed sizes, each with its size.
