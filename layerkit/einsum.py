@@ -47,7 +47,7 @@ def keeping_batch() -> Iterator[None]:
 
 @functools.lru_cache(maxsize=1024)
 def _plan(subscripts: str, shapes: Shapes, keep_batch: bool) -> tuple[str, Callable[..., Array]]:
-    terms, output = _spell_out(subscripts, shapes, keep_batch)
+    terms, output = spell_out(subscripts, shapes, keep_batch)
     explicit = f"{','.join(terms)}->{output}"
     if len(terms) > 2:
         operands = [np.broadcast_to(0.0, shape) for shape in shapes]
@@ -79,7 +79,7 @@ def _in_pieces(terms: list[str], output: str, a: Array, b: Array) -> Array:
     return functools.reduce(np.add, pieces)
 
 
-def _spell_out(subscripts: str, shapes: Shapes, keep_batch: bool) -> tuple[list[str], str]:
+def spell_out(subscripts: str, shapes: Shapes, keep_batch: bool = False) -> tuple[list[str], str]:
     """Give every axis a letter, those under `...` and those of an implicit output included."""
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")
     terms = inputs.split(",")

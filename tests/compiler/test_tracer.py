@@ -1,6 +1,7 @@
 """Common NumPy idioms give NumPy's results, on the native engine and in an exported model."""
 
 import copy
+import re
 
 import numpy as np
 import pytest
@@ -122,3 +123,11 @@ def test_rows_are_followed_through_a_merged_axis(between, independent):
 
     programs = [trace(function, [((rows, 4, 6), X.dtype)]) for rows in (8, 251)]
     assert (batch_axes(*programs, merged=True) is not None) == independent
+
+
+@pytest.mark.parametrize("subscripts", ["...i->i", "ij->i", "...i,...i->..."])
+def test_einsum_refuses_what_numpy_does(subscripts):
+    with pytest.raises(ValueError):
+        np.einsum(subscripts, X)
+    with pytest.raises(ValueError, match=re.escape(subscripts)):
+        trace(lambda arrays: [np.einsum(subscripts, *arrays)], [(X.shape, X.dtype)])

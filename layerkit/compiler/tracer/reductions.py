@@ -1,6 +1,5 @@
 """Rules for sums, extremes and contractions."""
 
-import string
 from functools import partial
 from typing import Any
 
@@ -12,6 +11,7 @@ from layerkit.compiler.program import Node, Reduction, UnsupportedError, view
 from layerkit.compiler.tracer.elementwise import result_type
 from layerkit.compiler.tracer.stand_in import RULES, StandIn, cast, computed, lift, rule
 from layerkit.compiler.tracer.views import expand_dims, flatten
+from layerkit.einsum import spell_out
 
 
 def _reduce(
@@ -89,21 +89,6 @@ RULES.update(dict.fromkeys((np.argmax, "argmax"), partial(_first_extreme, np.max
 RULES.update(dict.fromkeys((np.argmin, "argmin"), partial(_first_extreme, np.minimum)))
 
 
-def _labels(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:
-    """Each operand's letters and the result's, with any ellipsis spelled out."""
-    written, arrow, output = subscripts.replace(" ", "").partition("->")
-    terms = written.split(",")
-    hidden = [r - len(t) + 3 if "..." in t else 0 for t, r in zip(terms, ranks, strict=True)]
-    spare = "".join(c for c in string.ascii_letters if c not in subscripts)[: max(hidden)]
-    if not arrow:
-        once = sorted(c for c in written if c.isalpha() and written.count(c) == 1)
-        output = "..." + "".join(once)
-    terms = [t.replace("...", spare[len(spare) - n :]) for t, n in zip(terms, hidden, strict=True)]
-    if list(map(len, terms)) != ranks or (spare and "..." not in output):
-        raise ValueError(f"einsum subscripts '{subscripts}' do not fit operands of ranks {ranks}")
-    return terms, output.replace("...", spare)
-
-
 def _contract(operands: list[tuple[str, Node]], output: str) -> Node:
     """Spread one or two operands over all the letters, multiply, and sum the letters not kept."""
     lengths: dict[str, int] = {}
@@ -126,7 +111,10 @@ def _contract(operands: list[tuple[str, Node]], output: str) -> Node:
 @rule(np.einsum)
 def einsum(subscripts: str, *operands: Any, optimize: Any = False) -> StandIn:
     arrays = [lift(operand) for operand in operands]
-    terms, output = _labels(subscripts, [array.ndim for array in arrays])
+    terms, output = spell_out(subscripts, tuple(array.shape for array in arrays))
+    hidden = set("".join(terms)) - set(subscripts)
+    if not hidden <= set(output):
+        raise ValueError(f"np.einsum cannot sum over '...', as '{subscripts}' asks")
     dtype = result_type(*arrays)
     pending = [(term, cast(array.node, dtype)) for term, array in zip(terms, arrays, strict=True)]
     while len(pending) > 2:
