@@ -1,6 +1,6 @@
 """Keras-style neural networks for CPUs, in readable NumPy that compiles to machine code."""
 
-import importlib.util
+import importlib
 from types import ModuleType
 
 from layerkit import (
@@ -50,6 +50,6 @@ _ON_DEMAND = "datasets", "estimators", "saving", "tables", "testing"
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in _ON_DEMAND and importlib.util.find_spec(f"{__name__}.{name}"):
+    if name in _ON_DEMAND:
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

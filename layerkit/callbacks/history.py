@@ -1,9 +1,10 @@
 """What `fit` returns."""
 
-import importlib
 import os
 from collections.abc import Mapping
 from typing import Any
+
+from layerkit.plots import plot_history
 
 
 class History:
@@ -35,4 +36,4 @@ class History:
 
         With a path, the figure is saved there. Without one, `plt.show()` or a notebook shows it.
         """
-        return importlib.import_module("layerkit.plots").plot_history(self, path)
+        return plot_history(self, path)
