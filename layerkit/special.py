@@ -40,14 +40,11 @@ def one_hot(labels: Array, classes: int) -> Array:
     return matches
 
 
-def erf(x: Array) -> Array:
-    """The error function. The absolute error is below 5e-7 in float32 and 1e-14 in float64."""
-    magnitude = 1 - _erfc(np.abs(x))
-    return np.where(x < 0, -magnitude, magnitude)
-
-
 def normal_cdf(x: Array) -> Array:
-    """(1 + erf(x / √2)) / 2, without cancellation in the lower tail."""
+    """(1 + erf(x / √2)) / 2, without cancellation in the lower tail.
+
+    The absolute error is below 2.5e-7 in float32 and 5e-15 in float64.
+    """
     tail = 0.5 * _erfc(np.abs(x) * math.sqrt(0.5))
     return np.where(x < 0, tail, 1 - tail)
 

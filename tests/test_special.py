@@ -6,12 +6,13 @@ import pytest
 from layerkit import special
 
 
-@pytest.mark.parametrize(("dtype", "bound"), [("float32", 5e-7), ("float64", 1e-14)])
-def test_erf_keeps_its_stated_bound(dtype, bound):
-    x = np.append(np.linspace(-8, 8, 100_001), [-1e30, 1e30]).astype(dtype)
-    result = special.erf(x)
+@pytest.mark.parametrize(("dtype", "bound"), [("float32", 2.5e-7), ("float64", 5e-15)])
+def test_normal_cdf_keeps_its_stated_bound(dtype, bound):
+    x = np.append(np.linspace(-12, 12, 100_001), [-1e30, 1e30]).astype(dtype)
+    result = special.normal_cdf(x)
     assert result.dtype == dtype
-    assert np.abs(result - [math.erf(value) for value in x.tolist()]).max() < bound
+    exact = [math.erfc(-value / math.sqrt(2)) / 2 for value in x.tolist()]
+    assert np.abs(result - exact).max() < bound
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
