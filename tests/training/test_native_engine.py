@@ -41,7 +41,7 @@ def model_with(*middle, engine, optimizer="adam"):
     return model
 
 
-def assert_same_weights(one, other, tolerance):
+def assert_close_weights(one, other, tolerance):
     for a, b in zip(one.get_weights(), other.get_weights(), strict=True):
         np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
 
@@ -105,7 +105,7 @@ def test_both_engines_reach_the_same_weights(
         assert model.engine == engine
         trained.append(model)
     tolerance = 100 * np.finfo(dtype).eps
-    assert_same_weights(*trained, tolerance)
+    assert_close_weights(*trained, tolerance)
     losses = [model.history.history["loss"] for model in trained]
     np.testing.assert_allclose(*losses, rtol=tolerance)
 
@@ -116,7 +116,7 @@ def test_a_users_layer_compiles_with_no_further_code():
         model.fit(X[:100], Y[:100], epochs=3, verbose=0)
     assert models[1].engine == "native"
     assert not np.allclose(models[1].layers[1].gain.value, 1)
-    assert_same_weights(*models, 1e-5)
+    assert_close_weights(*models, 1e-5)
 
 
 def count_calls(layer, x):
@@ -211,7 +211,7 @@ def test_a_callback_can_change_a_layer_between_epochs():
 
         callback = lk.callbacks.LambdaCallback(on_epoch_end=change)
         model.fit(X[:64], Y[:64], epochs=3, callbacks=[callback], verbose=0)
-    assert_same_weights(*models, 1e-5)
+    assert_close_weights(*models, 1e-5)
 
 
 def test_rate_weights_and_row_count_do_not_recompile(compilations):
@@ -258,7 +258,7 @@ def test_another_schedule_or_weight_decay_does_not_recompile(compilations):
             schedule = lk.optimizers.schedules.CosineDecay(rate, decay_steps=int(1 / rate))
             models.append(model_with(engine=engine, optimizer=lk.optimizers.AdamW(schedule, decay)))
             models[-1].fit(X[:320], Y[:320], verbose=0)
-        assert_same_weights(*models, 1e-5)
+        assert_close_weights(*models, 1e-5)
     assert len(compilations) == 1
 
 
@@ -292,7 +292,7 @@ def test_any_arrangement_in_memory_gives_the_same_result(arrange, monkeypatch):
     plain, other = model_with(engine="native"), model_with(engine="native")
     plain.fit(x, Y[:1500], epochs=2, verbose=0)
     other.fit(arrange(x), Y[:1500], epochs=2, verbose=0)
-    assert_same_weights(plain, other, 1e-6)
+    assert_close_weights(plain, other, 1e-6)
     for rows in (3, 1500):
         np.testing.assert_allclose(other.predict(arrange(x)[:rows]), plain(x[:rows]), atol=1e-5)
 

@@ -14,6 +14,7 @@ import layerkit as lk
 from layerkit import layers
 from layerkit.training import gathering
 from layerkit.training.runner import Runner
+from tests.samples import assert_same_weights
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(100, 4)).astype(np.float32)
@@ -59,11 +60,6 @@ class Endless(Slices):
     def __getitem__(self, index):
         self.events.append(index)
         return self.batches[0]
-
-
-def assert_same_weights(model, other):
-    for ours, theirs in zip(model.get_weights(), other.get_weights(), strict=True):
-        np.testing.assert_array_equal(ours, theirs)
 
 
 @pytest.mark.parametrize("buffered", [1, 3, 12, 128])
