@@ -27,7 +27,6 @@ KINDS = EXPORTED + BRIDGES
 HELPERS = {
     losses.spread: losses.Loss,
     merging._sum_to: (merging.Add, merging.Multiply),
-    pooling._first_largest: (pooling.MaxPooling, pooling.GlobalMaxPooling),
     windows.Window.add_back: (convolution.Convolution, pooling.Pooling),
 }
 
