@@ -27,7 +27,8 @@ class NetEstimator(BaseEstimator):  # type: ignore[misc]
 
     Args:
         hidden_units: The width of each hidden layer of the default network.
-        activation: That of the hidden layers.
+        activation: That of the hidden layers. By default "relu", or "tanh" for a regression with
+            fewer than ten rows for each encoded column.
         dropout: The rate after each hidden layer. By default 0.15 for classes, and otherwise 0.
         model: A network to use instead, or a function that makes one from the numbers of inputs
             and outputs. It reads what `TableEncoder` gives. If it is compiled, it keeps its
@@ -56,9 +57,9 @@ class NetEstimator(BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        hidden_units: Sequence[int] = (96, 96),
+        hidden_units: Sequence[int] = (64, 64),
         *,
-        activation: Any = "relu",
+        activation: Any = None,
         dropout: float | None = None,
         model: Model | Callable[[int, int], Model] | None = None,
         loss: Any = None,
@@ -66,7 +67,7 @@ class NetEstimator(BaseEstimator):  # type: ignore[misc]
         epochs: int | None = None,
         batch_size: int | None = None,
         learning_rate: float = 0.01,
-        weight_decay: float = 0.1,
+        weight_decay: float = 0.02,
         lasso: float = 0.4,
         column_roles: Mapping[str, str] | None = None,
         random_state: Any = None,
@@ -156,7 +157,7 @@ class NetEstimator(BaseEstimator):  # type: ignore[misc]
                 inputs,
                 self.encoder_.most_bins,
                 self.hidden_units,
-                self.activation,
+                self._usual_activation(inputs) if self.activation is None else self.activation,
                 self._usual_dropout if self.dropout is None else self.dropout,
                 self._output_sizes(),
                 self._ending(loss),
@@ -170,7 +171,8 @@ class NetEstimator(BaseEstimator):  # type: ignore[misc]
             loss = loss or self._usual_loss(network)
         if network.recipe is None or loss is not None:
             # "auto" would begin each network on NumPy, though they share their machine code.
-            sure = self.model is None and self.loss is None and isinstance(self.activation, str)
+            built_in = isinstance(self.activation, str | None)
+            sure = self.model is None and self.loss is None and built_in
             native = sure and not why_unavailable()
             network.compile(
                 network.optimizer or optimizer, loss, engine="native" if native else "auto"
@@ -279,6 +281,10 @@ class NetEstimator(BaseEstimator):  # type: ignore[misc]
     def _ending(self, loss: losses.Loss | None) -> str | None:
         """Return the activation that ends the default network."""
         return None
+
+    def _usual_activation(self, inputs: Encoded) -> str:
+        """Return the activation of the default network's hidden layers."""
+        return "relu"
 
     def _usual_loss(self, network: Model) -> Any:
         """Return the loss for a network that was given none."""

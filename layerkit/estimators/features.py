@@ -10,7 +10,8 @@ from layerkit.parameter import Array
 
 _MOST_LABELS = 128
 _FEWEST_ROWS_PER_LABEL = 2
-_MOST_BINS_IN_ALL = 1024
+_ROWS_PER_BIN = 10
+_BINS_IN_ALL = 256, 1024  # the limit for all columns together lies between these
 _TAIL = 3.0  # deviations, beyond which a value's size counts less and less
 _RANGES_BEYOND = 2  # how far outside its training range a number is still believed
 _YEAR = 365.2425
@@ -73,7 +74,8 @@ class Scale:
 def bins_for(rows: int, columns: int) -> int:
     """Return how many bins each number gets: more with many rows, and fewer with many columns."""
     bins = 16 if rows < 2000 else 32
-    while bins > 4 and bins * columns > _MOST_BINS_IN_ALL:
+    in_all = np.clip(rows // _ROWS_PER_BIN, *_BINS_IN_ALL)
+    while bins > 4 and bins * columns > in_all:
         bins //= 2
     return bins
 

@@ -84,6 +84,15 @@ class BestEpochs(callbacks.Callback):
             self.model.set_weights([np.mean(each, axis=0) for each in versions])
 
 
+def equal_batches(rows: Array, most: int) -> Array:
+    """Cut rows into the fewest batches of one size up to `most`, and drop those left over.
+
+    A shorter last batch would need machine code of its own.
+    """
+    count = max(1, math.ceil(len(rows) / most))
+    return rows[: len(rows) - len(rows) % count].reshape(count, -1)
+
+
 def train(
     network: Model,
     inputs: Sequence[Array],
@@ -99,6 +108,7 @@ def train(
         return [x[rows] for x in inputs], [y[rows] for y in targets], weights[rows]
 
     x, y, sample_weight = part(~held)
+    validation = equal_batches(np.flatnonzero(held), max(schedule.batch_size, _BLOCK))
     best = [BestEpochs(int(np.clip(0.15 * schedule.epochs, 1, 10)))] if held.any() else []
     history = network.fit(
         x,
@@ -107,7 +117,8 @@ def train(
         schedule.epochs,
         verbose=0,
         callbacks=[*best, *watchers],
-        validation_data=part(held) if held.any() else None,
+        validation_data=part(validation.ravel()) if held.any() else None,
+        validation_batch_size=validation.shape[1] or None,
         sample_weight=sample_weight,
         steps_per_epoch=schedule.steps_per_epoch,
     )

@@ -8,11 +8,13 @@ from sklearn.utils import check_array
 
 from layerkit.estimators import trend
 from layerkit.estimators.base import NetEstimator
+from layerkit.estimators.encoder import Encoded
 from layerkit.estimators.frames import Frame
 from layerkit.models import Model
 from layerkit.parameter import Array
 
 _LEARNED = "flat_target_", "target_mean_", "target_scale_", "target_range_", "slopes_"
+_FEW_ROWS_PER_COLUMN = 10
 
 
 class NetRegressor(RegressorMixin, NetEstimator):  # type: ignore[misc]
@@ -64,6 +66,12 @@ class NetRegressor(RegressorMixin, NetEstimator):  # type: ignore[misc]
         # For squared errors that is twice the noise's variance, which earlier networks measured.
         best = [min(history["val_loss"]) for history in self.histories_ if "val_loss" in history]
         return 2 * min(1.0, float(np.median(best))) if best else 0.3
+
+    def _usual_activation(self, inputs: Encoded) -> str:
+        # In a wide table, new rows often combine extremes that no training row did. ReLUs add
+        # their effects up without limit, and squared error punishes that. A tanh levels off.
+        columns = inputs.numbers.shape[1] + inputs.flags.shape[1]
+        return "tanh" if len(inputs.numbers) < _FEW_ROWS_PER_COLUMN * columns else "relu"
 
     def _usual_loss(self, network: Model) -> Any:
         return "mse"

@@ -6,9 +6,9 @@ from sklearn.metrics import r2_score, root_mean_squared_error
 from sklearn.model_selection import train_test_split
 
 import layerkit as lk
-from layerkit.estimators import NetClassifier, NetRegressor, rows
+from layerkit.estimators import NetClassifier, NetRegressor, features, rows
 from layerkit.estimators.network import Bins
-from layerkit.estimators.recipe import Schedule
+from layerkit.estimators.recipe import Schedule, equal_batches
 from layerkit.tables import read_table
 
 
@@ -174,3 +174,35 @@ def test_level_with_trees_on_a_real_table(data_folder):
         for model in (NetRegressor, HistGradientBoostingRegressor)
     )
     assert ours < 1.05 * trees
+
+
+@pytest.mark.parametrize(
+    ("count", "shape"), [(0, (1, 0)), (7, (1, 7)), (256, (1, 256)), (3302, (13, 254))]
+)
+def test_validation_batches_are_equal_and_drop_few_rows(count, shape):
+    assert equal_batches(np.arange(count), 256).shape == shape
+    assert equal_batches(np.arange(count + 301), 256).size >= 0.99 * (count + 301)
+
+
+def test_many_columns_share_the_bins_that_the_rows_can_support():
+    assert [features.bins_for(count, 30) for count in (500, 2500, 5000, 10**6)] == [8, 8, 16, 32]
+    assert features.bins_for(2500, 8) == 32
+
+
+@pytest.mark.parametrize(
+    ("kind", "count", "given", "used"),
+    [
+        (NetRegressor, 39, None, "tanh"),
+        (NetRegressor, 40, None, "relu"),
+        (NetRegressor, 39, "relu", "relu"),
+        (NetClassifier, 39, None, "relu"),
+    ],
+)
+def test_only_a_wide_regression_defaults_to_tanh(kind, count, given, used):
+    x = np.random.default_rng(0).normal(size=(count, 4))
+    y = (x[:, 0] * x[:, 1] > 0).astype(int)
+    default, named = (
+        kind(activation=name, n_networks=1, epochs=3, random_state=0).fit(x, y).histories_
+        for name in (given, used)
+    )
+    assert default == named
