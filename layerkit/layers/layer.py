@@ -18,7 +18,7 @@ from layerkit import initializers, regularizers
 from layerkit.config import Config, Configurable, snake_case
 from layerkit.errors import one_of
 from layerkit.layers import probing, restoring
-from layerkit.layers.symbolic import Node, Shape, Tensor, only_or_all
+from layerkit.layers.symbolic import Node, Shape, Tensor, is_several, only_or_all
 from layerkit.parameter import Array, Parameter, members
 
 _name_counters: defaultdict[str, itertools.count[int]] = defaultdict(itertools.count)
@@ -93,9 +93,7 @@ class Layer(Configurable):
 
     def __call__(self, inputs: Any, training: bool | None = None) -> Any:
         """Connect the layer to symbolic tensors, or run `forward` on arrays. Builds if needed."""
-        takes_list = isinstance(inputs, list | tuple) and any(
-            getattr(item, "shape", ()) for item in inputs
-        )
+        takes_list = is_several(inputs)
         items = list(inputs) if takes_list else [inputs]
         if any(isinstance(item, Tensor) for item in items):
             return self._connect(Node(self, items, takes_list, training))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -90,3 +91,15 @@ class Node:
 def only_or_all(items: list[Any]) -> Any:
     """Return a lone item bare, as Keras does."""
     return items[0] if len(items) == 1 else items
+
+
+def listed(items: Any) -> list[Any]:
+    """Return one item, a list of them or a dict of them as a list."""
+    if isinstance(items, Mapping):
+        return list(items.values())
+    return list(items) if isinstance(items, list | tuple) else [items]
+
+
+def is_several(inputs: Any) -> bool:
+    """Whether this is a list of arrays or tensors, and not one array written as a list."""
+    return isinstance(inputs, list | tuple) and any(getattr(item, "shape", ()) for item in inputs)

@@ -10,7 +10,7 @@ from layerkit import optimizers, random
 from layerkit.callbacks import Callback, CallbackList, History
 from layerkit.config import Config, deserialize, serialize
 from layerkit.errors import one_of, whole_number
-from layerkit.layers.symbolic import Tensor, only_or_all
+from layerkit.layers.symbolic import Tensor, listed, only_or_all
 from layerkit.losses import Loss
 from layerkit.models.network import Network
 from layerkit.models.topology import Topology
@@ -233,14 +233,7 @@ class Model(Network):
 
     def __call__(self, inputs: Any, training: bool | None = None) -> Any:
         """Nest this model in another or, given arrays, run it once on NumPy in either mode."""
-        items = (
-            inputs.values()
-            if isinstance(inputs, Mapping)
-            else inputs
-            if isinstance(inputs, list | tuple)
-            else [inputs]
-        )
-        if any(isinstance(item, Tensor) for item in items):
+        if any(isinstance(item, Tensor) for item in listed(inputs)):
             return self.nest(inputs, training)
         predictor = self.predictor(inputs)
         arrays = [np.array(array) for array in predictor.reader.read(inputs)]

@@ -9,7 +9,7 @@ from layerkit.config import Config, deserialize, serialize, sharing
 from layerkit.errors import NotBuiltError
 from layerkit.layers import Layer, restoring
 from layerkit.layers.layer import float_dtype
-from layerkit.layers.symbolic import Node, Shape, Tensor, only_or_all
+from layerkit.layers.symbolic import Node, Shape, Tensor, listed, only_or_all
 from layerkit.losses import Loss
 from layerkit.models import summary
 from layerkit.models.graph import Graph, Tape, add_gradient
@@ -174,7 +174,7 @@ class Network(Layer):
         """Apply this whole graph to symbolic tensors, as one layer of another."""
         if isinstance(inputs, Mapping):
             inputs = in_order(inputs, self.require_topology().inputs.names, "The input")
-        items = list(inputs) if isinstance(inputs, list | tuple) else [inputs]
+        items = listed(inputs)
         node = Node(self, items, len(items) > 1, training)
         self._connect(node)
         return self.require_topology().outputs.pack(node.outputs)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from layerkit.layers import Input, InputLayer, Layer
-from layerkit.layers.symbolic import Node, Tensor, only_or_all
+from layerkit.layers.symbolic import Node, Tensor, listed, only_or_all
 
 
 class Ports:
@@ -14,11 +14,7 @@ class Ports:
 
     def __init__(self, tensors: Any, what: str) -> None:
         self.keys = list(tensors) if isinstance(tensors, Mapping) else None
-        if isinstance(tensors, Mapping):
-            tensors = list(tensors.values())
-        self.tensors: list[Tensor] = (
-            list(tensors) if isinstance(tensors, list | tuple) else [tensors]
-        )
+        self.tensors: list[Tensor] = listed(tensors)
         if not self.tensors or not all(isinstance(tensor, Tensor) for tensor in self.tensors):
             raise TypeError(
                 f"`{what}` must be symbolic tensors, from lk.Input or from calling layers on one, "

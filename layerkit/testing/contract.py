@@ -14,11 +14,12 @@ from layerkit.compiler.jit import why_unavailable
 from layerkit.config import Configurable
 from layerkit.errors import CompileError, whole_number
 from layerkit.layers import Input, Layer, Rescaling
+from layerkit.layers.symbolic import listed
 from layerkit.losses import Loss
 from layerkit.parameter import Array, members
 from layerkit.testing import strategies
 from layerkit.testing.gradients import KinkError, check_gradients
-from layerkit.testing.subjects import listed, subject_for
+from layerkit.testing.subjects import subject_for
 
 Property = Callable[[Layer, Any, Any], None]  # takes the layer, x and, for a loss, the targets
 

@@ -11,11 +11,12 @@ import numpy as np
 from layerkit import random
 from layerkit.errors import number
 from layerkit.layers import Layer
+from layerkit.layers.symbolic import listed
 from layerkit.parameter import Array
 from layerkit.testing import diagnosis
 from layerkit.testing.differences import Line, Verdict, norm, random_signs, step_sizes, typical_size
 from layerkit.testing.subjects import GradientError as GradientError
-from layerkit.testing.subjects import ObjectiveSubject, Subject, listed, subject_for
+from layerkit.testing.subjects import ObjectiveSubject, Subject, subject_for
 
 RTOL = 1e-7
 DIRECTIONS = 2  # for each array, because an error can be nearly perpendicular to one

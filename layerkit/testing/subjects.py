@@ -1,6 +1,6 @@
 """A layer, a loss and a model with its loss, each seen as a function from arrays to one vector."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from layerkit import checks, random
 from layerkit.layers import Layer
+from layerkit.layers.symbolic import is_several, listed
 from layerkit.losses import Loss
 from layerkit.models import Model
 from layerkit.parameter import Array, members
@@ -123,9 +124,7 @@ class LayerSubject(Subject):
             inputs = layer.predictor(x).reader.read(x)
             self.takes_list = len(inputs) > 1
         else:
-            self.takes_list = isinstance(x, list | tuple) and any(
-                getattr(item, "shape", ()) for item in x
-            )
+            self.takes_list = is_several(x)
             inputs = [_numbers(item, "x") for item in (x if self.takes_list else [x])]
             if layer.index_limit:
                 checks.check_indices(inputs[0], "x", layer.index_limit, "indices")
@@ -213,13 +212,6 @@ def subject_for(layer: Layer, x: Any, y: Any, training: bool) -> Subject:
     if not isinstance(layer, Model):
         raise ValueError(f"'{layer.name}' is neither a loss nor a model, so leave out y.")
     return ObjectiveSubject(layer, x, y, training)
-
-
-def listed(arrays: Any) -> list[Any]:
-    """Return one array, a list of them or a dict of them as a list."""
-    if isinstance(arrays, Mapping):
-        return list(arrays.values())
-    return list(arrays) if isinstance(arrays, list | tuple) else [arrays]
 
 
 def _numbers(data: Any, what: str) -> Array:

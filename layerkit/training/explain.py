@@ -9,6 +9,7 @@ from layerkit.compiler.plan import make_plan
 from layerkit.compiler.target import current_target
 from layerkit.errors import CompileError, one_of
 from layerkit.parameter import Array
+from layerkit.training.blocks import batch_of
 from layerkit.training.runner import Runner
 from layerkit.training.step import LAYER_LOCK
 from layerkit.training.tracing import Recorder
@@ -17,7 +18,7 @@ from layerkit.training.tracing import Recorder
 def explain(runner: Runner, data: Sequence[Array], rows: int, trains: bool, stage: str) -> str:
     """Return the step for one batch of this many rows as text, at one stage of compiling."""
     one_of("stage", stage, "trace", "kernels", "llvm", "assembly")
-    signature = [((rows, *array.shape[1:]), array.dtype) for array in data]
+    signature = batch_of(data, rows)
     with LAYER_LOCK:
         step = Recorder(runner.step, runner.parameters).program(signature)
     if stage == "trace":

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from layerkit import checks
 from layerkit.errors import number, one_of, whole_number
+from layerkit.layers.symbolic import listed
 from layerkit.training import streams, targets
 from layerkit.training.batches import DEFAULT_SIZE, Batches, Part, rows_in
 from layerkit.training.objective import Objective
@@ -71,7 +72,7 @@ def for_validation(
                 "lk.utils.PyDataset."
             )
         x, y, weight = (*given, None)[:3]
-        if isinstance(training, Stream) and _holds_frames([x, y]):
+        if isinstance(training, Stream) and any(map(checks.column_names, listed(x) + listed(y))):
             training.learn_columns()
         inputs = model.predictor().reader.read(x, "validation x")
         held_out = targets.read(objective, inputs, y, weight, "validation ")
@@ -124,16 +125,6 @@ def _open_source(x: Any, what: str, steps_name: str, steps: int | None, **unwant
         if value is not None:
             raise ValueError(f"{what} gives whole batches, so leave out `{name}`.")
     return source_of(x, what, steps_name, steps)
-
-
-def _holds_frames(arguments: list[Any]) -> bool:
-    """Whether any is a data frame, or a list or dict with one for an input or an output."""
-    for given in arguments:
-        several = given.values() if isinstance(given, Mapping) else given
-        items = several if isinstance(given, Mapping | list | tuple) else [given]
-        if any(map(checks.column_names, items)):
-            return True
-    return False
 
 
 def _require_targets(y: Any) -> None:

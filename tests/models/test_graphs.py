@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 import layerkit as lk
 from layerkit import layers, losses
+from layerkit.layers.symbolic import listed
 from layerkit.testing import check_gradients
 from layerkit.testing.gradients import check_subject
-from layerkit.testing.subjects import Subject, listed
+from layerkit.testing.subjects import Subject
 from tests.samples import Gain, assert_same_weights, blobs, classifier, line, regressor
 
 rngs = st.integers(0, 2**32).map(np.random.default_rng)

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 import layerkit as lk
+from layerkit.layers.symbolic import listed
 from layerkit.saving import ModelFileError
-from layerkit.testing.subjects import listed
 from tests.parity.cases import CASES, STEPS, TABLE, VALUES, compiled, mlp, train
 from tests.samples import Gain
 from tests.saving.runtime import assert_exports
