@@ -31,6 +31,7 @@ def cases(batch_size):
         "Rescaling": [0.5],
         "Reshape": [(8, 16)],
         "Embedding": [128, 16],
+        "Dot": [1],
         "Conv1D": [16, 3],
         "Conv2D": [16, 3],
         **{f"{kind}Pooling{rank}D": [2] for kind in ("Max", "Average") for rank in (1, 2)},
@@ -47,7 +48,7 @@ def cases(batch_size):
                     yield kind(), (targets, values(128))
                 continue
             x = values(*{"1D": (64, 8), "2D": (16, 16, 8)}.get(name[-2:], (128,)))
-            if name in ("Add", "Multiply", "Concatenate"):
+            if kind.__module__ == lk.layers.Add.__module__:  # those that merge
                 x = [x, values(128)]
             elif name == "Embedding":
                 x = indices

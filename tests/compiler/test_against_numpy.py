@@ -38,9 +38,15 @@ def test_random_programs_match_numpy(share, seed, moves, many_steps):
         reject()
 
 
-def test_flipping_an_array_without_axes_copies_it():
+def test_scalars_are_never_written_through_a_view():
     def function(x):
-        np.flip(x)[...][...] = 1
-        return []
+        scalar = np.flip(x).transpose()
+        scalar[...][...] = 1
+        return [scalar]
 
-    assert run_natively(function, [np.array(2.0)]) == [2.0]
+    assert run_natively(function, [np.array(2.0)]) == [2.0, 2.0]
+
+
+def test_a_remainder_of_zero_has_the_sign_of_the_divisor():
+    _, result = run_natively(lambda x: [1 / (x % 7)], [np.array([-0.0, -7.0])])
+    assert result.tolist() == [np.inf, np.inf]

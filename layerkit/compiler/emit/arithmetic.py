@@ -200,7 +200,12 @@ class Arithmetic:
         signs = [self.apply("less", dtype, number, zero) for number in (remainder, b)]
         inexact = self.apply("not_equal", dtype, remainder, zero)
         rounded_up = self.apply("multiply", BOOL, inexact, self.apply("not_equal", BOOL, *signs))
-        return (
-            self.select(rounded_up, self.apply("subtract", dtype, quotient, one), quotient, dtype),
-            self.select(rounded_up, self.apply("add", dtype, remainder, b), remainder, dtype),
+        quotient = self.select(
+            rounded_up, self.apply("subtract", dtype, quotient, one), quotient, dtype
         )
+        remainder = self.select(
+            rounded_up, self.apply("add", dtype, remainder, b), remainder, dtype
+        )
+        if dtype.kind == "f":  # even a zero takes the divisor's sign
+            remainder = self.apply("copysign", dtype, remainder, b)
+        return quotient, remainder

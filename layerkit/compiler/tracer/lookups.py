@@ -106,7 +106,9 @@ def get_item(a: StandIn, key: Any) -> StandIn:
     if not arrays:
         part = sliced(a, key)
         is_element = not part.shape and not any(item is ... for item in key)
-        return computed(part.node) if is_element else part
+        if is_element:
+            return computed(part.node)
+        return StandIn(part.node) if a.is_scalar else part
     others = [part for part in key if not _is_array(part)]
     if len(arrays) == 1 and all(part == slice(None) for part in others):
         return take(a, key[arrays[0]], arrays[0])

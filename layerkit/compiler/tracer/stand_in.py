@@ -121,6 +121,7 @@ class StandIn(NDArrayOperatorsMixin):
     def viewed(self, where: IndexMap, shape: Shape, writeable: bool = True) -> "StandIn":
         """A view, which sees later writes to this array, and the other way round."""
         other = StandIn(view(self.node, where, shape))
+        other.is_scalar = self.is_scalar and not shape
         if not self.is_scalar:
             where = where if self.where is None else compose(self.where, where)
             is_whole = shape == self.memory.node.shape and where == identity(len(shape))
