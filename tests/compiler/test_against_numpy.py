@@ -50,3 +50,14 @@ def test_scalars_are_never_written_through_a_view():
 def test_a_remainder_of_zero_has_the_sign_of_the_divisor():
     _, result = run_natively(lambda x: [1 / (x % 7)], [np.array([-0.0, -7.0])])
     assert result.tolist() == [np.inf, np.inf]
+
+
+@pytest.mark.parametrize("length", [17, 18, 33])
+@pytest.mark.parametrize(
+    ("wide", "narrow"), [("u4", "u1"), ("i8", "i4"), ("i8", "u1"), ("f8", "f4")]
+)
+def test_a_last_few_lanes_change_width_within_bounds(length, wide, narrow):
+    for old, new in (wide, narrow), (narrow, wide):
+        x = np.arange(length).astype(old)
+        _, result = run_natively(lambda x, new=new: [(x % 7).astype(new)], [x])
+        np.testing.assert_array_equal(result, x % 7)

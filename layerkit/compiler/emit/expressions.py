@@ -106,7 +106,11 @@ class Expressions:
             kind = arithmetic.of(element_type(dtype))
             if dtype.kind == "b":
                 value = self.function.value(f"zext {arithmetic.type(dtype)} {value} to {kind}")
-            if lanes.valid < arithmetic.width and not kernel.may_overrun(access):
+            if lanes.valid == 1 < arithmetic.width and not kernel.may_overrun(access):
+                # With a mask of one lane, LLVM 22 stores a narrowed integer at its old width.
+                first = self.function.value(f"extractelement {kind} {value}, i64 0")
+                self.function.do(f"store {element_type(dtype)} {first}, ptr {address}, align 1")
+            elif lanes.valid < arithmetic.width and not kernel.may_overrun(access):
                 mask = f"{arithmetic.of('i1')} {arithmetic.first_lanes(lanes.valid)}"
                 self.function.do(
                     f"call void @llvm.masked.store({kind} {value}, ptr {address}, {mask})"
