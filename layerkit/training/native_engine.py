@@ -66,6 +66,8 @@ class NativeEngine:
             raise IndexError(f"The order must hold row numbers from 0 to {available - 1}.")
         # This may not depend on how much of the work this call has, or the rounding would.
         many_steps = available >= 2 * batch_size
+        # A small table, such as a data frame's columns, is rearranged once and not in each pass.
+        data = [a if a.nbytes > CHUNK_BYTES or _is_readable(a) else _rearranged(a) for a in data]
         in_place = all(map(_is_readable, data))
         like = data if in_place else [_rearranged(array[:1]) for array in data]
         steps, rest = divmod(rows, batch_size)

@@ -7,6 +7,10 @@ import numpy as np
 from layerkit.parameter import Array
 from layerkit.training.step import LAYER_LOCK, Step
 
+# glibc hands freed memory back to the system once it passes twice the largest block freed so far.
+# Without this untouched block, a wide step would fault all its temporaries in again: twice as slow.
+np.empty(2**24, np.uint8)
+
 
 def accumulate(
     step: Step, data: Sequence[Array], order: Array, batch_size: int, start: Sequence[Array] | None

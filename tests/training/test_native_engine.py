@@ -312,6 +312,14 @@ def test_explain_shows_each_stage_and_changes_nothing(y):
     np.testing.assert_equal(model.get_weights(), before)
 
 
+def test_many_epochs_on_a_small_table_by_columns_take_few_calls(monkeypatch):
+    calls, run = [], runtime.Frame.run
+    monkeypatch.setattr(runtime.Frame, "run", lambda frame: calls.append(1) or run(frame))
+    monkeypatch.setattr("layerkit.training.pacing.time.perf_counter", lambda: 0.0)
+    model_with(engine="native").fit(np.asfortranarray(X[:32]), Y[:32], epochs=1000, verbose=0)
+    assert len(calls) < 10
+
+
 def test_denormals_are_back_after_a_call():
     model_with(engine="native").fit(X[:64], Y[:64], verbose=0)
     assert (np.float32(1e-38) / np.float32(100)).view(np.int32) != 0
