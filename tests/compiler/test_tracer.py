@@ -10,6 +10,9 @@ import layerkit as lk
 from layerkit.compiler.rows import batch_axes
 from layerkit.compiler.tracer import trace
 
+# NumPy 2.5 deprecates np.dot on three axes, which users still write.
+pytestmark = pytest.mark.filterwarnings("ignore:numpy.dot received arrays")
+
 X = np.random.default_rng(0).standard_normal((11, 4, 6), np.float32)
 W = np.random.default_rng(1).standard_normal((6, 3), np.float32)
 

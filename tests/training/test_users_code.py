@@ -148,6 +148,7 @@ def trained(make, engine):
         (setting_shape, "shape"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Setting the shape")  # NumPy 2.5 deprecates it; users do it
 def test_it_falls_back_to_exactly_what_numpy_gives(make, cause):
     with pytest.warns(lk.CompileWarning, match=cause):
         result = trained(make, "auto")
