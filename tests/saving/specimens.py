@@ -1,6 +1,7 @@
 """A model with nearly every kind of layer."""
 
 import numpy as np
+import pandas as pd
 
 import layerkit as lk
 from layerkit import layers
@@ -55,3 +56,29 @@ def menagerie_data():
     waves = np.sin(np.arange(8 * 39) ** 2.0).reshape(8, 39)
     x = [waves[:, :36].reshape(8, 6, 6, 1), np.arange(40).reshape(8, 5) % 7, waves[:, 36:]]
     return x, {"kind": np.arange(8) % 3, "size": np.arange(8) / 4}
+
+
+def two_heads():
+    """Keys out of alphabetical order, with branches of one shape, so that a swap would load."""
+    lk.utils.set_random_seed(0)
+
+    def branch(tensor):
+        hidden = layers.BatchNormalization()(layers.Dense(3, "tanh")(tensor))
+        return layers.Dropout(0.2)(hidden)
+
+    pair = {"right": lk.Input((3,)), "left": lk.Input((3,))}
+    inner = lk.Model(pair, layers.Subtract()([branch(tensor) for tensor in pair.values()]))
+    table = lk.Input((3,))
+    scaled = layers.Normalization()(table)  # never adapted
+    shared = inner({"right": branch(scaled), "left": branch(scaled)})
+    heads = {key: layers.Dense(1, "sigmoid", name=key)(branch(shared)) for key in "za"}
+    model = lk.Model(table, heads)
+    model.get_layer("z").bias.trainable = False
+    schedule = lk.optimizers.schedules.CosineDecay(0.05, 12)
+    model.compile(lk.optimizers.Adam(schedule), "bce", metrics={"a": ["auc"]}, engine="numpy")
+    return model
+
+
+def two_heads_data():
+    x = pd.DataFrame(np.sin(np.arange(48) ** 2.0).reshape(16, 3), columns=["c", "b", "a"])
+    return x, {"z": x["c"] > 0, "a": x["a"] > 0}

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import layerkit as lk
-from tests.saving.specimens import menagerie_data
+from tests.saving.specimens import menagerie_data, two_heads, two_heads_data
 from tests.signatures import constructors
 
 FOLDER = Path(__file__).parent / "version_1"
@@ -30,3 +30,25 @@ def test_constructors_keep_the_names_and_defaults_that_files_rely_on():
     for line in (FOLDER / "constructors.jsonl").read_text().splitlines():
         name, arguments = json.loads(line)
         assert arguments.items() <= today[name].items(), name
+
+
+def assert_predicts(model, expected):
+    for key, values in model.predict(two_heads_data()[0]).items():
+        np.testing.assert_allclose(values, expected[key], rtol=1e-4)
+
+
+def test_a_model_with_dicts_of_tensors_resumes_as_it_did():
+    expected = json.loads((FOLDER / "two_heads.json").read_text())
+    model = lk.models.load_model(FOLDER / "two_heads.lk")
+    assert_predicts(model, expected["predictions"])
+    assert not model.get_layer("z").bias.trainable
+    history = model.fit(*two_heads_data(), batch_size=4, initial_epoch=1, epochs=3, verbose=0)
+    assert history.history["loss"] == pytest.approx(expected["losses"], rel=1e-4)
+    assert_predicts(model, expected["later_predictions"])
+
+
+@pytest.mark.parametrize("name", ["two_heads.lk", "two_heads.weights.lk"])
+def test_weights_reach_the_layers_that_they_came_from(name):
+    model = two_heads()
+    model.load_weights(FOLDER / name)
+    assert_predicts(model, json.loads((FOLDER / "two_heads.json").read_text())["predictions"])
