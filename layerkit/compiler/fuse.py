@@ -27,7 +27,9 @@ from layerkit.compiler.program import Node, Program, in_order, rewrite
 # A reduction's term is repeated for each register of a tile, so it has to stay small.
 MOST_INLINED = 6
 MOST_MEMBERS = 100
-COSTLY = frozenset({*FORMULAS, "power", "sin", "cos", "sqrt", "floor_divide", "remainder"})
+COSTLY = frozenset(
+    {*FORMULAS, "power", "sin", "cos", "log2", "log10", "sqrt", "floor_divide", "remainder"}
+)
 
 
 @dataclass(eq=False)

@@ -1,11 +1,11 @@
 """The threads that help with large steps, and how many of them there are."""
 
 import ctypes
-import math
 import os
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from queue import SimpleQueue
@@ -38,10 +38,11 @@ def thread_count() -> int:
 def _cpu_quota(root: Path = Path("/sys/fs/cgroup")) -> int:
     """A container's CPU limit in whole cores, under either version of Linux's control groups."""
     for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        if all((root / name).exists() for name in names):
-            quota, period = " ".join((root / name).read_text() for name in names).split()
-            if quota.isdecimal():
-                return max(math.floor(int(quota) / int(period)), 1)
+        # Anything but two positive numbers means no quota: "max", -1, an empty or a missing file.
+        with suppress(OSError, ValueError):
+            quota, period = map(int, " ".join((root / name).read_text() for name in names).split())
+            if min(quota, period) > 0:
+                return max(quota // period, 1)
     return MOST_BY_DEFAULT
 
 

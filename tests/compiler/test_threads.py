@@ -79,6 +79,9 @@ def test_limits_on_the_number_of_threads(monkeypatch):
     ("files", "cores"),
     [
         ({"cpu.max": "250000 100000\n"}, 2),
+        ({"cpu.max": ""}, threads.MOST_BY_DEFAULT),
+        ({"cpu.max": "100000 0"}, threads.MOST_BY_DEFAULT),
+        ({"cpu/cpu.cfs_quota_us": "", "cpu/cpu.cfs_period_us": ""}, threads.MOST_BY_DEFAULT),
         ({"cpu.max": "50000 100000\n"}, 1),
         ({"cpu.max": "max 100000\n"}, threads.MOST_BY_DEFAULT),
         ({"cpu/cpu.cfs_quota_us": "300000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),

@@ -30,6 +30,7 @@ BINARY = {
 }
 FLOAT_INTRINSICS = {
     **{name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "sin", "cos", "copysign")},
+    **{name: name for name in ("log2", "log10")},  # the C library is exact at powers of the base
     "absolute": "fabs",
     "power": "pow",
 }

@@ -13,6 +13,7 @@ from layerkit.compiler.tracer.stand_in import (
     cast,
     computed,
     lift,
+    require_sure_whole_part,
     rule,
 )
 
@@ -21,6 +22,7 @@ PRIMITIVES = (
     *(np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.power),
     *(np.negative, np.absolute, np.copysign, np.maximum, np.minimum, np.floor, np.ceil),
     *(np.rint, np.trunc, np.sqrt, np.exp, np.expm1, np.log, np.log1p, np.tanh, np.sin, np.cos),
+    *(np.log2, np.log10),
     *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
     *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert, np.left_shift, np.right_shift),
 )
@@ -54,7 +56,10 @@ def _primitive(ufunc: np.ufunc, *args: Any, dtype: Any = None) -> StandIn:
     is_square = type(args[-1]) is int and args[-1] == 2
     if ufunc is np.power and result.kind != "f" and not is_square:
         raise UnsupportedError("it raises integers to a power other than 2")
-    return _record(ufunc.__name__, list(map(_typed, args, types)), result)
+    typed = list(map(_typed, args, types))
+    if ufunc in (np.floor, np.ceil, np.trunc, np.floor_divide, np.remainder):
+        require_sure_whole_part(*typed)
+    return _record(ufunc.__name__, typed, result)
 
 
 def _composite(ufunc: np.ufunc, formula: Any, *args: Any, dtype: Any = None) -> Any:
@@ -79,8 +84,6 @@ COMPOSITES: dict[np.ufunc, Any] = {
     np.isfinite: lambda x: abs(x) < np.inf,
     np.fmax: lambda a, b: np.where((a < b) | (a != a), b, a),
     np.fmin: lambda a, b: np.where((a > b) | (a != a), b, a),
-    np.log2: lambda x: np.log(x) * (1 / float(np.log(2))),
-    np.log10: lambda x: np.log(x) * (1 / float(np.log(10))),
     np.exp2: lambda x: 2**x,
     np.heaviside: lambda x, at_zero: np.where(x == 0, at_zero, np.where(x != x, x, x > 0)),
     np.logaddexp: _logaddexp,

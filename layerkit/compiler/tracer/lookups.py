@@ -70,6 +70,9 @@ def add_at(a: Any, indices: Any, values: Any) -> None:
         target, index = _rows_at(a, _positions(key[0], len(a)), 0)
     else:
         raise UnsupportedError("it calls np.add.at with several index arrays")
+    if not np.can_cast(np.result_type(a, lift(values)), a.dtype, "same_kind"):
+        # NumPy would add in the wider type, and convert each partial sum back.
+        raise UnsupportedError(f"it calls np.add.at with {lift(values).dtype} values on {a.dtype}")
     shape = target.shape if index is None else index.shape
     target.write(broadcast(cast(lift(values).node, a.dtype), shape), accumulate=True, index=index)
 

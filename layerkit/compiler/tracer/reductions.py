@@ -48,7 +48,7 @@ def count_nonzero(a: StandIn, axis: Any = None, *, keepdims: bool = False) -> An
 def mean(a: StandIn, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     dtype = np.float64 if dtype is None and a.dtype.kind != "f" else dtype
     total = a.sum(axis, dtype, keepdims=keepdims)
-    return total / (a.size // total.size)
+    return (total / (a.size // total.size)).astype(total.dtype, copy=False)
 
 
 @rule(np.var, "var")

@@ -222,7 +222,22 @@ def computed(node: Node) -> StandIn:
 def cast(node: Node, dtype: DType) -> Node:
     if not supports(dtype):
         raise UnsupportedError(f"it uses an array of dtype {dtype}")
+    if dtype.kind in "iu":
+        require_sure_whole_part(node)
     return node if node.dtype == dtype else Node("cast", (node,), node.shape, dtype)
+
+
+def require_sure_whole_part(*nodes: Node) -> None:
+    """Logarithms are often whole numbers, so that their last bit decides their whole part."""
+    pending, seen = list(nodes), set(nodes)
+    while pending:
+        node = pending.pop()
+        if node.op in ("log", "log1p", "log2", "log10"):
+            refuse("it takes the whole part of a logarithm, which may differ from NumPy's by one")
+        is_sum = node.op == "reduce" and node.detail.combine == "add"
+        if node.dtype.kind == "f" and not is_sum:
+            pending += set(node.args) - seen
+            seen.update(node.args)
 
 
 def broadcasting(source: Shape, shape: Shape) -> IndexMap:

@@ -1,5 +1,6 @@
 """Element-wise operations that ONNX lacks or defines otherwise, in terms of those that it has."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -23,6 +24,14 @@ def log1p(x: Any) -> Any:
     rounded = 1 + x
     is_plain = (rounded == 1) | (x == np.inf)
     return np.where(is_plain, x, np.log(rounded) * (x / (rounded - 1)))
+
+
+def log2(x: Any) -> Any:
+    return np.log(x) / math.log(2)
+
+
+def log10(x: Any) -> Any:
+    return np.log(x) / math.log(10)
 
 
 def trunc(x: Any) -> Any:
@@ -73,7 +82,7 @@ def right_shift(a: Any, b: Any) -> Any:
 FORMULAS: dict[str, Callable[..., Any]] = {
     function.__name__: function
     for function in (
-        *(expm1, log1p, trunc, copysign, not_equal),
+        *(expm1, log1p, log2, log10, trunc, copysign, not_equal),
         *(floor_divide, remainder, left_shift, right_shift),
     )
 }
