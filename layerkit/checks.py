@@ -34,6 +34,14 @@ def as_numbers(data: Any, what: str) -> Array:
     return array
 
 
+def row_weights(sample_weight: Any, rows: int) -> Array:
+    """Return a weight for each row, given that or one number for all."""
+    weights = as_numbers(np.atleast_1d(sample_weight), "sample_weight")
+    if weights.size not in (1, rows):
+        raise ValueError(f"sample_weight must have shape () or ({rows},), not {weights.shape}.")
+    return np.broadcast_to(weights.reshape(-1), rows)
+
+
 def chunks(array: Array) -> Iterator[tuple[int, Array]]:
     """Yield runs of rows, each with the number of its first row."""
     rows = max(1, CHUNK_ELEMENTS // max(1, math.prod(array.shape[1:])))
@@ -94,7 +102,10 @@ def _refuse(wrong: Array, chunk: Array, first_row: int, what: str, rule: str) ->
 
 def column_names(data: Any) -> list[str] | None:
     """Return the names of a data frame's columns, or None for anything else."""
-    return [str(name) for name in data.columns] if hasattr(data, "columns") else None
+    for attribute in "column_names", "columns":  # an Arrow table's `columns` are its arrays
+        if hasattr(type(data), attribute):
+            return [str(name) for name in getattr(data, attribute)]
+    return None
 
 
 def by_name(data: Any, expected: list[str] | None, what: str) -> Any:

@@ -43,7 +43,7 @@ class Loss(Layer):
         """Return the mean loss."""
         losses = per_example_mean(self.forward(*self._checked(y_true, y_pred)))
         if sample_weight is not None:
-            losses = losses * np.reshape(sample_weight, losses.shape)
+            losses = losses * checks.row_weights(sample_weight, len(losses))
         return losses.mean()
 
     def _checked(self, y_true: ArrayLike, y_pred: ArrayLike) -> tuple[Array, Array]:
@@ -241,9 +241,22 @@ class BinaryCrossentropy(Crossentropy):
 
 
 class CategoricalCrossentropy(Crossentropy):
-    """-Σ y log p over the last axis, where p = softmax(logits)."""
+    """-Σ y log p over the last axis, where p = softmax(logits), or y_pred scaled to a sum of 1."""
 
     promises = Promise.SOFTMAX
+
+    def forward(self, y_true: Array, y_pred: Array) -> Any:  # type: ignore[override]
+        if not self.from_logits:
+            total = y_pred.sum(axis=-1, keepdims=True)
+            self.total = np.where(total == 0, 1, total)
+            y_pred = self.shares = y_pred / self.total
+        return super().forward(y_true, y_pred)
+
+    def backward(self, dy: Array) -> Any:
+        d = super().backward(dy)
+        if self.from_logits:
+            return d
+        return (d - (d * self.shares).sum(axis=-1, keepdims=True)) / self.total
 
     def logits_and_slope(self, p: Array) -> tuple[Array, Array]:
         return np.log(p), 1 / p

@@ -103,6 +103,38 @@ class Parameter:
         return f"<Parameter '{self.name}' shape={self.shape} dtype={self.dtype}>"
 
 
+class Statistic(Parameter):
+    """A mean or a variance that is measured from data, and holds `neutral` until it has been.
+
+    Attributes:
+        share: How much of a moving average comes from data: 0 at first, and 1 once it is assigned.
+    """
+
+    def __init__(self, value: ArrayLike, name: str, neutral: float) -> None:
+        super().__init__(value, name, trainable=False)
+        self.neutral = neutral
+        self.share = Parameter(np.zeros(self.shape), f"{name}_share", trainable=False)
+
+    def assign(self, new: ArrayLike) -> None:
+        super().assign(new)
+        self.share.value[...] = 1
+
+    def known_share(self) -> Array:
+        """Return `share`, with 1 where an initializer or a direct write has put another value."""
+        share = self.share.value
+        return np.where((share == 0) & (self.value != self.neutral), 1, share)
+
+    def move_towards(self, measured: Array, momentum: float) -> None:
+        """Take a step of an exponential average, in which the neutral value has no part."""
+        share = self.known_share() * momentum + (1 - momentum)
+        rate = ((1 - momentum) / np.where(share > 0, share, 1)).astype(self.dtype)
+        self.value[...] = self.value * (1 - rate) + measured * rate
+        self.share.value = share
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.storage, self.name, self.neutral), {"share": self.share}
+
+
 def members(owner: object, kind: type[T]) -> list[T]:
     """Return the objects of one kind in an object's attributes, and in its lists and dicts."""
     found: list[T] = []

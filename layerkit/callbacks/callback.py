@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from layerkit.callbacks.past import Logs as Logs
 
 if TYPE_CHECKING:
     from layerkit.models.model import Model
-
-Logs = dict[str, Any]
 
 _BATCH_HOOKS = "on_train_batch_begin", "on_train_batch_end", "on_batch_begin", "on_batch_end"
 _HOOKS_OF_KERAS_ONLY = (
@@ -119,3 +121,12 @@ class CallbackList:
         """Call one hook on every callback."""
         for callback in self.callbacks:
             getattr(callback, hook)(*arguments)
+
+
+def require_writable(path: Path) -> None:
+    """Make the folder for a callback's file, so that no epoch is trained in vain."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.is_dir():
+        raise IsADirectoryError(f"Cannot write {path}: it is a folder.")
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise PermissionError(f"Cannot write {path}: permission is denied.")

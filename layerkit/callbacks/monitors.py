@@ -2,9 +2,10 @@
 
 import math
 import os
+import string
 from pathlib import Path
 
-from layerkit.callbacks.callback import Callback, Logs
+from layerkit.callbacks.callback import Callback, Logs, require_writable
 from layerkit.errors import number, one_of, whole_number
 from layerkit.parameter import Array
 
@@ -13,7 +14,7 @@ _FALLING = "loss", "error", "mse", "mae", "entropy", "huber", "poisson", "kld", 
 
 
 class Monitor(Callback):
-    """Follows the best value of one logged quantity.
+    """Follows the best value of one logged quantity, also over the epochs before a resumed run.
 
     Args:
         mode: Whether "min" or "max" is best. "auto" knows the losses and the built-in metrics.
@@ -86,31 +87,51 @@ class EarlyStopping(Monitor):
         self.patience = whole_number("patience", patience, minimum=0)
         self.baseline, self.start_from_epoch = baseline, start_from_epoch
         self.restore_best_weights = restore_best_weights
-        self.on_train_begin({})
+        self._start()
 
-    def on_train_begin(self, logs: Logs) -> None:
+    def _start(self) -> None:
         self.best = None
         self.best_weights: list[Array] | None = None
+        self._kept_value: float | None = None  # is `best`, unless that epoch's weights are gone
         self.wait = self.best_epoch = self.stopped_epoch = 0
+
+    def on_train_begin(self, logs: Logs) -> None:
+        self._start()
+        past = self.model.past.values(self.monitor)
+        for epoch, value in past.items():
+            if epoch >= self.start_from_epoch:
+                self._has_stalled(value)
+                if epoch == next(reversed(self.model.past.logs)):
+                    self._keep_if_best(epoch, value)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         value = self.read(logs)
         if value is None or epoch < self.start_from_epoch:
             return
-        self.wait += 1
-        if self.improves(value, self.best):
-            self.best, self.best_epoch = value, epoch
-            if self.restore_best_weights:
-                self.best_weights = self.model.get_weights()
-            if self.improves(value, self.baseline):
-                self.wait = 0
-        elif self.wait >= self.patience:
+        self._keep_if_best(epoch, value)
+        if self._has_stalled(value):
             self.stopped_epoch, self.model.stop_training = epoch, True
             self.say(epoch, "early stopping")
+
+    def _keep_if_best(self, epoch: int, value: float) -> None:
+        if self.improves(value, self._kept_value):
+            self._kept_value, self.best_epoch = value, epoch
+            if self.restore_best_weights:
+                self.best_weights = self.model.get_weights()
+
+    def _has_stalled(self, value: float) -> bool:
+        self.wait += 1
+        if not self.improves(value, self.best):
+            return self.wait >= self.patience
+        self.best = value
+        if self.improves(value, self.baseline):
+            self.wait = 0
+        return False
 
     def on_train_end(self, logs: Logs) -> None:
         if self.best_weights is not None:
             self.model.set_weights(self.best_weights)
+            self.model.past.rewind(self.best_epoch + 1)
             self.say(self.best_epoch, "restored this epoch's weights, which were the best")
 
 
@@ -140,21 +161,37 @@ class ReduceLROnPlateau(Monitor):
             )
         self.best = None
         self.wait = self.cooldown_counter = 0
+        past = self.model.past
+        for epoch, value in past.values(self.monitor).items():
+            logs = past.logs[epoch]
+            # A checkpoint that is listed before this callback is saved before its turn.
+            is_owed = "learning_rate" not in logs and epoch == next(reversed(past.logs))
+            rate = logs.get("learning_rate", self.model.optimizer.learning_rate)
+            if self._is_due(value, rate) and is_owed:
+                self._lower(epoch, logs)
 
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         rate = logs["learning_rate"] = self.model.optimizer.learning_rate
         value = self.read(logs)
-        if value is None:
-            return
+        if value is not None and self._is_due(value, rate):
+            self._lower(epoch, logs)
+
+    def _is_due(self, value: float, rate: float) -> bool:
         self.cooldown_counter = max(0, self.cooldown_counter - 1)
         if self.improves(value, self.best):
             self.best, self.wait = value, 0
         elif not self.cooldown_counter:
             self.wait += 1
             if self.wait >= self.patience and rate > self.min_lr:
-                lower = self.model.optimizer.learning_rate = max(rate * self.factor, self.min_lr)
                 self.wait, self.cooldown_counter = 0, self.cooldown
-                self.say(epoch, f"reducing the learning rate to {lower:g}")
+                return True
+        return False
+
+    def _lower(self, epoch: int, logs: Logs) -> None:
+        optimizer = self.model.optimizer
+        logs["learning_rate"] = optimizer.learning_rate
+        optimizer.learning_rate = max(optimizer.learning_rate * self.factor, self.min_lr)
+        self.say(epoch, f"reducing the learning rate to {optimizer.learning_rate:g}")
 
 
 class ModelCheckpoint(Monitor):
@@ -180,6 +217,28 @@ class ModelCheckpoint(Monitor):
         self.save_weights_only = save_weights_only
         self.best = initial_value_threshold
 
+    def on_train_begin(self, logs: Logs) -> None:
+        pieces = list(string.Formatter().parse(self.filepath))
+        is_pattern = any(field is not None for _, field, _, _ in pieces)
+        path = Path(pieces[0][0] + "_" if is_pattern else self.filepath.format())
+        require_writable(path)
+        if self.save_best_only and self.params.get("initial_epoch"):
+            earlier = self.model.past.values(self.monitor).values()
+            for value in earlier if is_pattern else self._value_in(path):
+                self.best = value if self.improves(value, self.best) else self.best
+
+    def _value_in(self, path: Path) -> list[float]:
+        """Return the quantity for the weights that the file holds, if there is a file."""
+        if not path.exists():
+            return []
+        values = list(self.model._past_in(path).values(self.monitor).values())
+        if not values and self.best is None:
+            raise ValueError(
+                f"{path} does not record its {self.monitor}, so this run might replace it with a "
+                "worse model. Give ModelCheckpoint that value as `initial_value_threshold`."
+            )
+        return values[-1:]
+
     def on_epoch_end(self, epoch: int, logs: Logs) -> None:
         if self.save_best_only:
             value = self.read(logs)
@@ -192,7 +251,7 @@ class ModelCheckpoint(Monitor):
             raise ValueError(
                 f"'{self.filepath}' names {error}, which is not logged. The names are {list(logs)}."
             ) from None
-        path.parent.mkdir(parents=True, exist_ok=True)
+        require_writable(path)
         save = self.model.save_weights if self.save_weights_only else self.model.save
         save(path)
         self.say(epoch, f"saved the model to {path}")

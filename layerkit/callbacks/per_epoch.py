@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from layerkit.callbacks.callback import Callback, Logs
+from layerkit.callbacks.callback import Callback, Logs, require_writable
 
 
 class LearningRateScheduler(Callback):
@@ -18,8 +18,10 @@ class LearningRateScheduler(Callback):
 
     def on_epoch_begin(self, epoch: int, logs: Logs) -> None:
         optimizer = self.model.optimizer
-        takes_rate = len(inspect.signature(self.schedule).parameters) > 1
-        arguments = (epoch, optimizer.learning_rate) if takes_rate else (epoch,)
+        try:
+            arguments = inspect.signature(self.schedule).bind(epoch, optimizer.learning_rate).args
+        except TypeError:
+            arguments = (epoch,)
         optimizer.learning_rate = self.schedule(*arguments)
         if self.verbose:
             print(f"Epoch {epoch + 1}: setting the learning rate to {optimizer.learning_rate:g}")
@@ -29,7 +31,7 @@ class LearningRateScheduler(Callback):
 
 
 class CSVLogger(Callback):
-    """Writes a row of logs after each epoch."""
+    """Writes a row of logs after each epoch. A resumed run adds to the file, as `append` does."""
 
     def __init__(
         self, filename: str | os.PathLike[str], separator: str = ",", append: bool = False
@@ -37,17 +39,23 @@ class CSVLogger(Callback):
         self.filename, self.separator, self.append = Path(filename), separator, append
 
     def on_train_begin(self, logs: Logs) -> None:
+        require_writable(self.filename)
         self.header: list[str] | None = None
         self.checked = False
-        if self.append and self.filename.exists():
+        if (self.append or self.params.get("initial_epoch")) and self.filename.exists():
             with self.filename.open(newline="", encoding="utf-8") as file:
                 self.header = next(csv.reader(file, delimiter=self.separator), None)
+        self._columns({})
 
-    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
-        row = {"epoch": epoch} | {_as_text(name): _as_text(value) for name, value in logs.items()}
+    def _columns(self, row: Logs) -> list[str]:
         names = ["epoch", *sorted({*map(_as_text, self.params["metrics"]), *row} - {"epoch"})]
         if self.header is not None and (new := set(names) - set(self.header)) and not self.checked:
             raise ValueError(f"{self.filename} has no columns {sorted(new)}. Log to a new file.")
+        return names
+
+    def on_epoch_end(self, epoch: int, logs: Logs) -> None:
+        row = {"epoch": epoch} | {_as_text(name): _as_text(value) for name, value in logs.items()}
+        names = self._columns(row)
         with self.filename.open("a" if self.header else "w", newline="", encoding="utf-8") as file:
             writer = csv.DictWriter(
                 file, self.header or names, "NA", "ignore", delimiter=self.separator

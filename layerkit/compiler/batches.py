@@ -56,30 +56,36 @@ def without_settings(step: Program) -> tuple[Program, list[Array]]:
     return program, list(settings.values())
 
 
-def summing(step: Program, strides: Sequence[Shape], many_steps: bool) -> Loop:
-    """Take batches in a given order, and add each result to a float64 total for the pass."""
+def summing(step: Program, strides: Sequence[Shape], many_steps: bool, unsummed: int = 0) -> Loop:
+    """Take batches in a given order, and add each result to a float64 total for the pass.
+
+    The last `unsummed` results are written to an output instead, in the order of their rows.
+    """
     state, batch = step.inputs[: -len(strides)], step.inputs[-len(strides) :]
-    rows = batch[0].shape[0]
+    rows, count = batch[0].shape[0], len(step.results) - unsummed
+    summed, kept = step.results[:count], step.results[count:]
 
     def body(arrays: list[Any]) -> list[Any]:
         *data, flag, order = arrays[len(state) :]
         fetched = [gather(array, order.node, 0) for array in data[: len(batch)]]
         results = _call(step, arrays[: len(state)], fetched, flag)
-        for total, result in zip(data[len(batch) :], results, strict=True):
-            total += result
+        for number, (output, result) in enumerate(zip(data[len(batch) :], results, strict=True)):
+            output[...] = output + result if number < count else result
         return []
 
     signature = [
         *((node.shape, node.dtype) for node in state),
         *(((ANY_NUMBER_OF_ROWS, *node.shape[1:]), node.dtype) for node in batch),
-        *((node.shape, np.dtype(np.float64)) for node in step.results),
+        *((node.shape, np.dtype(np.float64)) for node in summed),
+        *((node.shape, node.dtype) for node in kept),
         FLAG,
         ((rows,), np.dtype(np.int64)),
     ]
     ports = (
         *[Port()] * len(state),
         *map(Port, strides),
-        *(Port(pass_bytes=8 * node.size) for node in step.results),
+        *(Port(pass_bytes=8 * node.size) for node in summed),
+        *(Port(row_bytes=node.size // rows * node.dtype.itemsize) for node in kept),
         Port(),
         Port(row_bytes=8),
     )

@@ -19,7 +19,7 @@ from layerkit.config import Config, Configurable, snake_case
 from layerkit.errors import one_of
 from layerkit.layers import probing, restoring
 from layerkit.layers.symbolic import Node, Shape, Tensor, is_several, only_or_all
-from layerkit.parameter import Array, Parameter, members
+from layerkit.parameter import Array, Parameter, Statistic, members
 
 _name_counters: defaultdict[str, itertools.count[int]] = defaultdict(itertools.count)
 
@@ -150,20 +150,30 @@ class Layer(Configurable):
         name: str | None = None,
     ) -> Parameter:
         """Create a weight. Its regularizer is kept in the attribute `<name>_regularizer`."""
-        if None in shape:
-            raise ValueError(f"'{self.name}' needs a known size for each axis of {tuple(shape)}.")
         if name is None or any(weight.name == name for weight in self._weights):
             name = f"{name or 'weight'}_{len(self._weights)}"
+        self._weights.append(Parameter(self._initial(shape, initializer, dtype), name, trainable))
+        if regularizer is not None:
+            setattr(self, f"{name}_regularizer", regularizers.get(regularizer))
+        return self._weights[-1]
+
+    def _add_statistic(self, shape: Shape, initializer: Any, neutral: int, name: str) -> Statistic:
+        statistic = Statistic(self._initial(shape, initializer, None), name, neutral)
+        self._weights.append(statistic)
+        self._counters.append(statistic.share)
+        return statistic
+
+    def _initial(self, shape: Sequence[int], initializer: Any, dtype: DTypeLike | None) -> Array:
+        if None in shape:
+            raise ValueError(f"'{self.name}' needs a known size for each axis of {tuple(shape)}.")
         dtype = dtype or self.dtype
         if budget := restoring.BUDGET.get():
             budget.admit_weight(shape)
-        weight = Parameter(np.zeros(shape, dtype), name, trainable)
-        if not budget:
-            weight.assign(initializers.get(initializer)(tuple(shape), dtype=dtype))
-        if regularizer is not None:
-            setattr(self, f"{name}_regularizer", regularizers.get(regularizer))
-        self._weights.append(weight)
-        return weight
+            return np.zeros(shape, dtype)
+        value = np.asarray(initializers.get(initializer)(tuple(shape), dtype=dtype), dtype)
+        if value.shape != tuple(shape):
+            raise ValueError(f"An initializer of '{self.name}' gave {value.shape}, not {shape}.")
+        return value
 
     def add_counter(self, value: ArrayLike, name: str) -> Parameter:
         """Create state that is saved with the model but is none of its `weights`."""

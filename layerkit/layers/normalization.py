@@ -97,6 +97,7 @@ class BatchNormalization(Standardizer):
     """Standardises each feature over the batch in training, and by moving averages otherwise.
 
     A frozen layer uses the moving averages, and so does a batch of one value, which has no spread.
+    The averages start from the first batch, unless they were set or loaded.
     """
 
     def __init__(
@@ -118,11 +119,11 @@ class BatchNormalization(Standardizer):
 
     def build(self, input_shape: Shape) -> None:
         super().build(input_shape)
-        self.moving_mean = self.add_weight(
-            self.features, self.moving_mean_initializer, trainable=False, name="moving_mean"
+        self.moving_mean = self._add_statistic(
+            self.features, self.moving_mean_initializer, 0, "moving_mean"
         )
-        self.moving_variance = self.add_weight(
-            self.features, self.moving_variance_initializer, trainable=False, name="moving_variance"
+        self.moving_variance = self._add_statistic(
+            self.features, self.moving_variance_initializer, 1, "moving_variance"
         )
 
     def center_and_variance(self, x: Array, training: bool) -> tuple[Array, Array, tuple[int, ...]]:
@@ -132,8 +133,8 @@ class BatchNormalization(Standardizer):
         mean = x.mean(axis=over)
         centered = x - mean
         variance = (centered * centered).mean(axis=over)
-        for moving, measured in (self.moving_mean, mean), (self.moving_variance, variance):
-            moving.value = moving.value * self.momentum + measured * (1 - self.momentum)
+        self.moving_mean.move_towards(mean, self.momentum)
+        self.moving_variance.move_towards(variance, self.momentum)
         return centered, variance, over
 
 

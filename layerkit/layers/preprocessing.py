@@ -56,11 +56,18 @@ class Normalization(Layer):
         self.axes = () if self.axis is None else feature_axes(self.axis, input_shape)
         self.features = tuple(input_shape[axis] for axis in self.axes)
         if self.mean is None:
-            self.adapt_mean = self.add_weight(self.features, "zeros", trainable=False, name="mean")
-            self.adapt_variance = self.add_weight(
-                self.features, "ones", trainable=False, name="variance"
-            )
+            self.adapt_mean = self._add_statistic(self.features, "zeros", 0, "mean")
+            self.adapt_variance = self._add_statistic(self.features, "ones", 1, "variance")
             self.count = self.add_weight((), "zeros", "int64", trainable=False, name="count")
+
+    def require_statistics(self) -> None:
+        """Refuse to stand in a model as a layer that does nothing."""
+        measured = (self.adapt_mean, self.adapt_variance) if self.built and self.weights else ()
+        if measured and not any(each.known_share().any() for each in measured):
+            raise ValueError(
+                f"'{self.name}' has no statistics, so it would not normalise anything. Call its "
+                "adapt(x) first, give it `mean` and `variance`, or load its weights."
+            )
 
     def adapt(self, data: ArrayLike) -> None:
         """Measure the mean and the variance of the data."""

@@ -1,7 +1,6 @@
 """Metrics. They keep no state: a batch gives sums, and the sums of all batches give the result."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -102,7 +101,7 @@ def get(identifier: Any) -> Metric:
 
     "accuracy" is not among the names: a model picks the rule that suits its output and targets.
     """
-    if isinstance(identifier, losses.Loss) or inspect.isfunction(identifier):
+    if callable(identifier) and not isinstance(identifier, Metric | str | type):
         return MeanMetricWrapper(identifier)
     makers = {name: functools.partial(make, name=identifier) for name, make in _NAMES.items()}
     of_a_loss = functools.partial(_of_a_loss, identifier)

@@ -10,6 +10,7 @@ from layerkit import checks, losses
 from layerkit.config import Configurable, snake_case
 from layerkit.layers import caching
 from layerkit.losses import per_example_mean
+from layerkit.metrics.ranking import Ranking
 from layerkit.parameter import Array
 
 
@@ -18,6 +19,8 @@ class Metric(Configurable):
 
     Attributes:
         wants_probabilities: If true, a model that outputs logits converts them for this metric.
+        wants_positive_class: If true, it gets only class 1 where the outputs are two classes.
+        ranks: If true, `totals` returns the arguments of `Ranking.add`, for each example.
     """
 
     def __init__(self, name: str | None = None) -> None:
@@ -25,6 +28,14 @@ class Metric(Configurable):
 
     @property
     def wants_probabilities(self) -> bool:
+        return False
+
+    @property
+    def wants_positive_class(self) -> bool:
+        return False
+
+    @property
+    def ranks(self) -> bool:
         return False
 
     def totals(self, y_true: Array, y_pred: Array, weight: Array) -> Sequence[Array]:
@@ -47,8 +58,16 @@ class Metric(Configurable):
         )
         if fitted is None:
             raise ValueError(f"y_true has shape {targets.shape}, but y_pred has shape {shape}.")
-        weight = np.ones(shape[0]) if sample_weight is None else np.reshape(sample_weight, shape[0])
-        totals = self.totals(targets.reshape(fitted), predictions, weight)
+        weight = checks.row_weights(1.0 if sample_weight is None else sample_weight, shape[0])
+        targets = targets.reshape(fitted)
+        if self.wants_positive_class and len(shape) > 1 and shape[-1] == 2:
+            are_logits = bool(getattr(self, "from_logits", False))
+            if targets.ndim < len(shape) or np.allclose(targets.sum(axis=-1), 1):
+                targets, predictions = positive_class(targets, predictions, are_logits)
+        totals = self.totals(targets, predictions, weight.astype(np.float64))
+        if self.ranks:
+            (ranking := Ranking()).add(*totals)
+            totals = ranking.totals()
         return self.result([np.asarray(total)[None] for total in totals])[0]
 
 
@@ -73,7 +92,7 @@ class MeanMetricWrapper(MeanMetric):
     """The mean of a loss, or of a function `fn(y_true, y_pred)` that scores each example."""
 
     def __init__(self, fn: Any, name: str | None = None) -> None:
-        super().__init__(name or (fn.name if isinstance(fn, losses.Loss) else fn.__name__))
+        super().__init__(name or _name_of(fn))
         self.fn = fn
 
     @property
@@ -85,6 +104,18 @@ class MeanMetricWrapper(MeanMetric):
             return self.fn(y_true, y_pred)
         y_true = self.fn.cast(self.fn.align(y_true, y_pred.shape, "y"), y_pred.dtype)
         return caching.record(self.fn.family(), self.fn.forward, y_true, y_pred)[0]
+
+
+def _name_of(fn: Any) -> str:
+    fn = getattr(fn, "func", fn)  # a `functools.partial`
+    name = getattr(fn, "name", None) or getattr(fn, "__name__", None)
+    return str(name or snake_case(type(fn).__name__))
+
+
+def positive_class(y_true: Array, y_pred: Array, are_logits: bool) -> tuple[Array, Array]:
+    """Turn targets and outputs for two classes into those of one yes or no."""
+    is_positive = y_true[..., 1] if y_true.ndim == y_pred.ndim else y_true
+    return is_positive, y_pred[..., 1] - y_pred[..., 0] if are_logits else y_pred[..., 1]
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from layerkit import optimizers, random
 from layerkit.callbacks import Callback, CallbackList, History
+from layerkit.callbacks.past import Past
 from layerkit.config import Config, deserialize, serialize
 from layerkit.errors import one_of, whole_number
 from layerkit.layers.symbolic import Tensor, listed, only_or_all
@@ -38,15 +39,16 @@ class Model(Network):
     stop_training = False
     recipe: Recipe | None = None
     _final_loss: Loss | None = None
+    _saved_run: Any = None  # what `load_weights` read for a `fit` that resumes
     _objective: Objective | None = None
     _predictor: Predictor | None = None
 
     def _set_topology(self, topology: Topology | None) -> None:
         super()._set_topology(topology)
         self._objective = self._predictor = None
-        if not hasattr(self, "split_seed"):
-            self.split_seed = int(random.generator().integers(2**32))
-            self.shuffler = np.random.default_rng([self.split_seed, 1])
+        if not hasattr(self, "shuffler"):
+            self.shuffler = np.random.default_rng([int(random.generator().integers(2**32)), 1])
+            self.past = Past()
 
     def compile(
         self,
@@ -80,6 +82,7 @@ class Model(Network):
         )
         objective = Objective(self, recipe) if self.built and recipe.losses else None
         self.recipe, self._objective, self._predictor = recipe, objective, None
+        self.past = Past()  # another loss may have another scale
 
     @property
     def optimizer(self) -> Any:
@@ -126,8 +129,8 @@ class Model(Network):
             batch_size: 32 by default.
             epochs: The epoch to stop at, counting from `initial_epoch`.
             verbose: 0 is silent, 2 prints lines, and 1 also shows a bar in a terminal.
-            validation_split: The share of rows to hold out: a seeded, stratified sample, which is
-                the same in each `fit`, or with `shuffle=False` the last rows.
+            validation_split: The share of rows to hold out. These are the last rows or, where the
+                rows are grouped by class, the last of each class.
             validation_data: (x, y), (x, y, sample_weight), a generator or a `PyDataset`.
             shuffle: True, False, or "resample" to draw batches with replacement.
 
@@ -158,6 +161,9 @@ class Model(Network):
             validation_batch_size,
             validation_steps,
         )
+        if self._saved_run and initial_epoch:
+            self._saved_run.resume(self)
+        self._saved_run = None
         run = fitting.Fit(self, objective, batches, epoch_range, validation, freq)
         return run.run(callbacks, progress.level(verbose))
 
@@ -171,6 +177,8 @@ class Model(Network):
     ) -> Any:
         """Take one step on these rows, and return their loss and metrics before it."""
         objective, data = self._prepare(x, y, sample_weight, training=True)
+        if self._saved_run or self.past.logs:
+            self._saved_run, self.past = None, Past()
         logs = fitting.one_step(
             self, objective, targets.weigh_classes(objective, data, class_weight)
         )
@@ -259,7 +267,7 @@ class Model(Network):
             results, self.engine = gradients.of_summed_output(predictor, arrays)
         else:
             results, self.engine = gradients.of_inputs(*self._prepare(x, y, None))
-        return self.require_topology().inputs.pack(results)
+        return self.require_topology().inputs.pack(self.predictor().reader.like(x, results))
 
     def explain(self, x: Any, y: Any = None, batch_size: int = 32, stage: str = "kernels") -> str:
         """Return the program that a training step or, without y, a prediction compiles to.
@@ -292,7 +300,7 @@ class Model(Network):
     ) -> tuple[Objective, targets.Data]:
         """Check everything that can be checked before a weight changes."""
         self._require_loss(training)
-        objective, reader = self._current_objective(x), self.predictor().reader
+        objective, reader = self._current_objective(x, training), self.predictor().reader
         data = targets.read(objective, reader.read(x), y, sample_weight)
         if training:
             self.input_columns = reader.columns_of(x)
@@ -303,7 +311,7 @@ class Model(Network):
         if self.loss is None or (training and self.recipe is None):
             raise ValueError("First call model.compile(optimizer=..., loss=...).")
 
-    def _current_objective(self, x: Any) -> Objective:
+    def _current_objective(self, x: Any, training: bool = False) -> Objective:
         self.predictor(x)
         if self._objective is None:
             recipe = self.recipe or Recipe.read(
@@ -311,6 +319,8 @@ class Model(Network):
             )
             self._objective = Objective(self, recipe)
         self._objective.refresh()
+        if training:
+            self._objective.require_learning()
         return self._objective
 
     def _convert(self, dtype: str) -> None:
@@ -328,7 +338,7 @@ class Model(Network):
         saving.save_model(self, filepath)
 
     def save_weights(self, filepath: str | os.PathLike[str]) -> None:
-        """Write only the weights."""
+        """Write the weights and the state of training, without the architecture."""
         from layerkit import saving
 
         saving.save_weights(self, filepath)
@@ -338,6 +348,12 @@ class Model(Network):
         from layerkit import saving
 
         saving.load_weights(self, filepath)
+
+    @staticmethod
+    def _past_in(filepath: str | os.PathLike[str]) -> Past:
+        from layerkit import saving
+
+        return saving.files.past_in(filepath)
 
     def export(self, filepath: str | os.PathLike[str], format: str = "onnx") -> None:
         """Write an ONNX file that computes `predict`, for any number of rows."""
@@ -363,7 +379,7 @@ class Model(Network):
         """Return, as JSON values, all that training remembers outside of parameters."""
         shuffler = self.shuffler.bit_generator.state
         return {
-            "split_seed": self.split_seed,
+            "past": self.past.to_json(),
             "shuffler": shuffler,
             "input_columns": self.input_columns,
             "target_columns": self.target_columns,
@@ -371,9 +387,9 @@ class Model(Network):
 
     def set_state(self, state: Config) -> None:
         """Restore the result of `get_state`."""
-        self.split_seed = state["split_seed"]
+        self.past = Past.from_json(state["past"])
         self.input_columns, self.target_columns = state["input_columns"], state["target_columns"]
         self.shuffler.bit_generator.state = state["shuffler"]
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_objective": None, "_predictor": None}
+        return super().__getstate__() | dict.fromkeys(["_objective", "_predictor", "_saved_run"])

@@ -40,11 +40,13 @@ class Sequential(Model):
 
     def add(self, layer: Layer | Tensor) -> None:
         """Append a layer."""
+        self._require_unused()
         self._append(layer)
         self._join()
 
     def pop(self) -> Layer:
         """Remove the last layer, and return it."""
+        self._require_unused()
         if self._final_loss is not None:
             loss, self._final_loss, self.recipe = self._final_loss, None, None
             self._join()
@@ -66,6 +68,13 @@ class Sequential(Model):
             tensors.append(_apply(layer, tensors[-1]))
         self._tensors = tensors
         self._join()
+
+    def _require_unused(self) -> None:
+        if self.nodes:
+            raise ValueError(
+                f"'{self.name}' is part of another model, which relies on its layers as they are. "
+                f"Change it before you use it, or make a new one: lk.Sequential([*layers, layer])."
+            )
 
     def _append(self, layer: Layer | Tensor) -> None:
         if isinstance(layer, InputLayer):

@@ -1,8 +1,8 @@
 """Which layers lie between some inputs and some outputs, and in what order."""
 
 import itertools
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from layerkit.layers import Input, InputLayer, Layer
@@ -20,11 +20,26 @@ class Ports:
                 f"`{what}` must be symbolic tensors, from lk.Input or from calling layers on one, "
                 f"not {tensors!r}."
             )
+        self.is_ordered = isinstance(tensors, OrderedDict)
         self.names: list[str] = self.keys or _numbered([tensor.name for tensor in self.tensors])
+
+    def as_keras_lists(self, items: list[Tensor]) -> list[Tensor]:
+        """Reorder one item for each tensor as Keras does, which sorts a plain dict by its keys."""
+        if not self.keys or self.is_ordered:
+            return items
+        by_key = dict(zip(self.keys, items, strict=True))
+        return [by_key[key] for key in sorted(self.keys)]
 
     def pack(self, items: list[Any]) -> Any:
         """Arrange one item for each tensor as the tensors were given."""
         return dict(zip(self.keys, items, strict=True)) if self.keys else only_or_all(items)
+
+
+Arrangement = Callable[[Ports, list[Tensor]], list[Tensor]]
+
+
+def as_given(ports: Ports, items: list[Tensor]) -> list[Tensor]:
+    return items
 
 
 def in_order(items: Any, names: list[str], what: str) -> list[Any]:
@@ -53,18 +68,18 @@ class Topology:
         self._given = set(self.inputs.tensors)
         if len(self._given) < len(self.inputs.tensors):
             raise ValueError("The same tensor occurs twice in `inputs`.")
-        self.nodes, discovered = self._search()
-        self.layers = self._farthest_first(discovered)
+        self.nodes, _ = self._search(as_given)
+        self.layers = self.layers_in_order(Ports.as_keras_lists)
         for name, count in Counter(layer.name for layer in self.layers).items():
             if count > 1:
                 raise ValueError(f"{count} layers are named '{name}'. Give each its own name.")
 
-    def _search(self) -> tuple[list[Node], list[Layer]]:
+    def _search(self, arrange: Arrangement) -> tuple[list[Node], list[Layer]]:
         """Walk depth first from the outputs, with a stack, so that depth has no limit."""
         finished: list[Node] = []
         seen: set[Node] = set()
         discovered: list[Layer] = []
-        pending: list[Tensor | Node] = [*reversed(self.outputs.tensors)]
+        pending: list[Tensor | Node] = [*arrange(self.outputs, self.outputs.tensors)[::-1]]
         while pending:
             item = pending.pop()
             if isinstance(item, Node):
@@ -76,12 +91,16 @@ class Topology:
             elif item.node not in seen:
                 seen.add(item.node)
                 discovered.append(item.node.layer)
-                pending += [item.node, *reversed(item.node.inputs)]
+                inner, sources = getattr(item.node.layer, "topology", None), item.node.inputs
+                sources = arrange(inner.inputs, sources) if isinstance(inner, Topology) else sources
+                pending += [item.node, *reversed(sources)]
         return finished, list(dict.fromkeys(discovered))
 
-    def _farthest_first(self, discovered: list[Layer]) -> list[Layer]:
+    def layers_in_order(self, arrange: Arrangement) -> list[Layer]:
+        """Return the layers farthest from the outputs first. `arrange` decides the ties."""
+        nodes, discovered = self._search(arrange)
         distance: dict[Node | Layer, int] = {}
-        for node in reversed(self.nodes):
+        for node in reversed(nodes):
             steps = distance[node.layer] = max(distance.get(node, 0), distance.get(node.layer, 0))
             for tensor in node.inputs:
                 source = tensor.node if tensor.node.inputs else tensor.node.layer
@@ -115,10 +134,11 @@ class Topology:
             ],
             "outputs": [number[tensor] for tensor in self.outputs.tensors],
             "output_keys": self.outputs.keys,
+            "ordered_dicts": [self.inputs.is_ordered, self.outputs.is_ordered],
         }
 
 
-def rebuild(description: Mapping[str, Any]) -> tuple[Any, Any]:
+def rebuild(description: Mapping[str, Any]) -> tuple[Any, ...]:
     """Connect the layers as `Topology.describe` says, and return the inputs and the outputs."""
     inputs = [Input(**arguments) for arguments in description["inputs"]]
     tensors = list(inputs)
@@ -130,11 +150,13 @@ def rebuild(description: Mapping[str, Any]) -> tuple[Any, Any]:
         node.layer._connect(node)
         tensors += node.outputs
     outputs = [tensors[index] for index in description["outputs"]]
-    return _keyed(description["input_keys"], inputs), _keyed(description["output_keys"], outputs)
+    kinds = [OrderedDict if flag else dict for flag in description.get("ordered_dicts", (0, 0))]
+    keys = description["input_keys"], description["output_keys"]
+    return tuple(map(_keyed, kinds, keys, (inputs, outputs)))
 
 
-def _keyed(keys: list[str] | None, tensors: list[Tensor]) -> Any:
-    return dict(zip(keys, tensors, strict=True)) if keys else tensors
+def _keyed(kind: type, keys: list[str] | None, tensors: list[Tensor]) -> Any:
+    return kind(zip(keys, tensors, strict=True)) if keys else tensors
 
 
 def _numbered(names: list[str]) -> list[str]:

@@ -1,5 +1,6 @@
 """What all optimizers share: the learning rate, the step count, slots, clipping and decay."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -46,6 +47,7 @@ class Optimizer(Configurable):
         self._slots: dict[Parameter, dict[str, Parameter]] = {}
         self.schedule: LearningRateSchedule | None = None
         self.learning_rate = learning_rate
+        self.first_rate = float(self._rate.storage)  # callbacks may change the rate later
 
     def slots(self) -> dict[str, float]:
         """Return the name and the initial value of each array that is kept for every weight."""
@@ -75,6 +77,17 @@ class Optimizer(Configurable):
                     values = np.full(variable.shape, initial, variable.dtype)
                     slot = Parameter(values, f"{variable.name}_{name}", trainable=False)
                     self._slots.setdefault(variable, {})[name] = slot
+
+    def serve(self, weights: Sequence[Parameter]) -> None:
+        """Take on a model's weights, unless this optimizer's steps so far were for others."""
+        if self._slots and self.step_count.storage and self._slots.keys().isdisjoint(weights):
+            raise ValueError(
+                f"This {type(self).__name__} has taken {self.step_count.storage} steps for another "
+                "model, and would carry on its schedule and its averages. Make a new optimizer for "
+                "each model."
+            )
+        for weight in weights:
+            self._slots.setdefault(weight, {})
 
     def follow_dtypes(self) -> None:
         """Convert the slots of weights that have been converted to another dtype."""
@@ -146,10 +159,9 @@ class Optimizer(Configurable):
         if self.clipvalue:
             return [np.clip(g, -self.clipvalue, self.clipvalue) for g in gradients]
         if self.clipnorm:
-            return [g * _shrinkage([g], self.clipnorm) for g in gradients]
+            return [_within_norm([g], self.clipnorm)[0] for g in gradients]
         if self.global_clipnorm and gradients:
-            factor = _shrinkage(gradients, self.global_clipnorm)
-            return [g * factor for g in gradients]
+            return _within_norm(gradients, self.global_clipnorm)
         return gradients
 
     def _flush_vanishing_slots(self) -> None:
@@ -170,6 +182,11 @@ def _optional(name: str, value: float | None) -> float | None:
     return None if value is None else number(name, value)
 
 
-def _shrinkage(gradients: Sequence[Array], limit: float) -> Any:
-    norm = np.sqrt(sum(np.square(gradient).sum() for gradient in gradients))
-    return limit / np.maximum(norm, limit)
+def _within_norm(gradients: Sequence[Array], limit: float) -> list[Array]:
+    # Huge gradients are measured in a larger unit, or their squares would overflow.
+    largest = functools.reduce(np.maximum, [np.abs(gradient).max() for gradient in gradients])
+    unit = np.maximum(largest * 2.0**-32, 1)
+    scaled = [gradient * (1 / unit) for gradient in gradients]
+    norm = np.sqrt(sum(np.square(gradient).sum() for gradient in scaled))
+    factor = limit / np.maximum(norm, limit / unit)
+    return [gradient * factor for gradient in scaled]

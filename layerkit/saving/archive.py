@@ -15,7 +15,7 @@ import numpy as np
 from layerkit.parameter import Array
 from layerkit.saving.atomic import FilePath, replacing
 
-VERSION = 1
+VERSION = 2
 MANIFEST = "layerkit.json"
 MOST_JSON_BYTES = 2**26
 MOST_JSON_LEVELS = 100
@@ -59,10 +59,10 @@ def read(path: FilePath, *kinds: str) -> Archive:
         with zipfile.ZipFile(file) as zipped:
             _check_entries(zipped, os.fstat(file.fileno()).st_size)
             manifest = decode_json(zipped.read(MANIFEST))
-            if manifest["version"] != VERSION:
+            if manifest["version"] not in range(1, VERSION + 1):
                 raise ValueError(
                     f"it has format version {manifest['version']!r}, and this layerkit reads "
-                    f"version {VERSION}. Upgrade layerkit."
+                    f"up to version {VERSION}. Upgrade layerkit."
                 )
             if manifest["kind"] not in kinds:
                 raise ValueError(f"its kind is {manifest['kind']!r}, not {kinds[0]!r}.")

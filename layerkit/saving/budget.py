@@ -70,7 +70,7 @@ class Budget:
         for metric in measures:
             if isinstance(metric, metrics.AUC):
                 # Each threshold is a Python number, which takes the room of many values.
-                self._admit_values(metric.name, max(widest, 64) * metric.num_thresholds)
+                self._admit_values(metric.name, max(widest, 64) * (metric.num_thresholds or 1))
             elif isinstance(metric, metrics.ThresholdMetric):
                 self._admit_values(metric.name, widest * int(np.size(metric.levels())))
 

@@ -1,7 +1,8 @@
 """Files that hold one model, or only its weights."""
 
+from layerkit.callbacks.past import Past
 from layerkit.models.model import Model
-from layerkit.saving import archive, from_keras, packing
+from layerkit.saving import archive, from_keras, packing, state, version_1
 from layerkit.saving.atomic import FilePath
 
 
@@ -34,16 +35,24 @@ def load_model(
 
 
 def save_weights(model: Model, filepath: FilePath) -> None:
-    """Write only the weights."""
+    """Write the weights and all that training needs to carry on, but no architecture."""
     model.require_topology()
-    arrays = {name: weight.storage for name, weight in packing.weights_of(model).items()}
-    archive.write(filepath, archive.Archive("weights", {}, arrays))
+    archive.write(filepath, archive.Archive("weights", *state.describe(model)))
 
 
 def load_weights(model: Model, filepath: FilePath) -> None:
     """Take every weight from a file of either kind or, if one does not fit, none."""
     model.require_topology()
     saved = archive.read(filepath, "weights", "model")
-    arrays = {name: array for name, array in saved.arrays.items() if name.startswith("weights/")}
+    content, arrays = saved.content, saved.arrays
     with archive.blaming(filepath):
-        packing.assign(packing.weights_of(model), arrays)
+        if version_1.wrote(content):
+            content, arrays = version_1.upgrade_state(model, content, arrays)
+        state.take_weights(model, content, arrays)
+
+
+def past_in(filepath: FilePath) -> Past:
+    """Return the logs that a file of either kind has of its training."""
+    content = archive.read(filepath, "weights", "model").content
+    with archive.blaming(filepath):
+        return Past() if version_1.wrote(content) else Past.from_json(content["state"]["past"])

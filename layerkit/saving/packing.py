@@ -9,10 +9,9 @@ import numpy as np
 
 from layerkit import random
 from layerkit.config import Config, custom_object_scope, deserialize, serialize, sharing
-from layerkit.layers import Layer, Normalization
 from layerkit.models.model import Model
-from layerkit.parameter import Array, Parameter
-from layerkit.saving import archive
+from layerkit.parameter import Array
+from layerkit.saving import archive, state, version_1
 from layerkit.saving.budget import Budget
 from layerkit.training.step import LAYER_LOCK
 
@@ -25,9 +24,10 @@ def pack(model: Model, prefix: str = "") -> tuple[Config, dict[str, Array]]:
     try:
         with LAYER_LOCK:
             with sharing() as described:
-                description = _describe(model)
-            parameters = _of_layers(model) | _of_training(model, description["weights_with_slots"])
-            arrays = {prefix + name: parameter.storage for name, parameter in parameters.items()}
+                description = {"model": serialize(model), "compile": model.get_compile_config()}
+            content, named = state.describe(model)
+            description |= content
+            arrays = {prefix + name: array for name, array in named.items()}
             custom = _custom_objects(thing for _, thing in described.values())
             description = archive.decode_json(archive.encode_json(description))
             twin = unpack(description, arrays, custom, prefix=prefix)
@@ -51,6 +51,8 @@ def unpack(
     """Make the model that `pack` described. Call this inside `archive.blaming`."""
     _require_full_copies(description)
     arrays = {name[len(prefix) :]: a for name, a in arrays.items() if name.startswith(prefix)}
+    if version_1.wrote(description):
+        version_1.upgrade_objects(description)
     budget = Budget(sum(array.size for array in arrays.values()))
     with custom_object_scope(custom_objects), sharing(), budget.enforced(), random.isolated(0):
         model = deserialize(description["model"])
@@ -61,100 +63,10 @@ def unpack(
             groups = arguments["metrics"] + arguments["weighted_metrics"]
             budget.admit_outputs(model, [metric for group in groups for metric in group])
             model.compile(**arguments)
-    parameters = _of_layers(model)
-    if compile:
-        parameters |= _of_training(model, description["weights_with_slots"])
-    else:
-        arrays = {name: a for name, a in arrays.items() if not name.startswith("training/")}
-    assign(parameters, arrays)
-    for layer, state in zip(_owners(model), description["layer_states"], strict=True):
-        _set_layer_state(layer, state)
-    model.set_state(description["state"])
+    if version_1.wrote(description):
+        description, arrays = version_1.upgrade_state(model, description, arrays)
+    state.restore(model, description, arrays)
     return model
-
-
-def weights_of(model: Layer) -> dict[str, Parameter]:
-    """Return the weights, by their names in a file."""
-    return _numbered("weights", model.weights)
-
-
-def assign(parameters: Mapping[str, Parameter], arrays: Mapping[str, Array]) -> None:
-    """Give each parameter the array of the same name or, if any does not fit, change nothing."""
-    faults = [f"{name} is not in the model" for name in arrays if name not in parameters]
-    for name, parameter in parameters.items():
-        array, label = arrays.get(name), f"{name} ('{parameter.name}')"
-        if array is None:
-            faults.append(f"{label} is missing")
-        elif array.shape != parameter.shape:
-            faults.append(f"{label} has shape {array.shape} instead of {parameter.shape}")
-        elif array.dtype.kind != parameter.dtype.kind:
-            faults.append(f"{label} has dtype {array.dtype} instead of {parameter.dtype}")
-    if faults:
-        more = f"; and {len(faults) - 20} more" * (len(faults) > 20)
-        raise ValueError(f"its arrays do not fit the model: {'; '.join(faults[:20])}{more}.")
-    for name, parameter in parameters.items():
-        parameter.assign(arrays[name])
-
-
-def _describe(model: Model) -> Config:
-    optimizer = model.optimizer
-    return {
-        "model": serialize(model),
-        "compile": model.get_compile_config(),
-        "state": model.get_state(),
-        "layer_states": [_layer_state(layer) for layer in _owners(model)],
-        "weights_with_slots": [
-            index for index, w in enumerate(model.weights) if optimizer and optimizer.slots_of(w)
-        ],
-    }
-
-
-def _owners(model: Model) -> list[Layer]:
-    return [layer for layer in model.family() if layer.own_weights()]
-
-
-def _layer_state(layer: Layer) -> Config:
-    """What no config holds. A user's layer may have frozen a weight, or a layer inside it."""
-    state = {
-        "trainable": bool(layer.trainable),
-        "weights_trainable": [bool(weight.trainable) for weight in layer.own_weights()],
-    }
-    return state | {"columns": layer.columns} if isinstance(layer, Normalization) else state
-
-
-def _set_layer_state(layer: Layer, state: Config) -> None:
-    layer._trainable = bool(state["trainable"])
-    for weight, trainable in zip(layer.own_weights(), state["weights_trainable"], strict=True):
-        weight.trainable = bool(trainable)
-    if isinstance(layer, Normalization):
-        layer.columns = state["columns"]
-
-
-def _of_layers(model: Model) -> dict[str, Parameter]:
-    weights = weights_of(model)
-    return weights | _numbered("counters", model.variables[len(weights) :])
-
-
-def _of_training(model: Model, weights_with_slots: list[int]) -> dict[str, Parameter]:
-    if model.recipe is None:
-        return {}
-    optimizer, weights = model.optimizer, model.weights
-    optimizer.build([weights[index] for index in weights_with_slots])
-    slots = {
-        f"training/slots/{index}/{name}": optimizer.slots_of(weights[index])[name]
-        for index in weights_with_slots
-        for name in optimizer.slots()
-    }
-    of_losses = [variable for loss in model.recipe.losses for variable in loss.variables]
-    return (
-        _numbered("training/optimizer", optimizer.own_variables())
-        | _numbered("training/losses", of_losses)
-        | slots
-    )
-
-
-def _numbered(folder: str, parameters: Iterable[Parameter]) -> dict[str, Parameter]:
-    return {f"{folder}/{index}": parameter for index, parameter in enumerate(parameters)}
 
 
 def _custom_objects(things: Iterable[Any]) -> dict[str, Any]:

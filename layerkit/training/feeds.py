@@ -43,7 +43,7 @@ def for_training(
         return objective, Stream(model, objective, source, True, shuffle, class_weight), None
     _require_targets(y)
     objective, data = model._prepare(x, y, sample_weight, training=True)
-    data, held_out = targets.hold_out(objective, data, share, model.split_seed if shuffle else None)
+    data, held_out = targets.hold_out(objective, data, share)
     data = targets.weigh_classes(objective, data, class_weight)
     return objective, Batches(data, _size(batch_size, DEFAULT_SIZE), shuffle, steps), held_out
 
@@ -142,7 +142,7 @@ def _size(batch_size: int | None, default: int) -> int:
 
 def _objective_for(model: Model, source: Source, training: bool) -> Objective:
     model._require_loss(training)
-    return model._current_objective(None if model.built else x_of(source.peek()))
+    return model._current_objective(None if model.built else x_of(source.peek()), training)
 
 
 def _first_batches(

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from layerkit.callbacks import Callback, CallbackList, History
 from layerkit.parameter import Array
@@ -16,6 +19,7 @@ from layerkit.training.pacing import Pace, sum_over
 from layerkit.training.progress import Progress
 from layerkit.training.runner import Runner
 from layerkit.training.streams import Stream
+from layerkit.training.tally import Tally
 from layerkit.training.targets import Data, relabel
 
 if TYPE_CHECKING:
@@ -53,6 +57,7 @@ class Fit:
         params = {
             "verbose": verbosity,
             "epochs": self.epochs.stop,
+            "initial_epoch": self.epochs.start,
             "steps": steps,
             "metrics": names,
         }
@@ -64,6 +69,9 @@ class Fit:
         self._refresh()
         history = model.history = History(params)
         model.stop_training = False
+        scored_on = _checksum(self.validation or self.batches)
+        model.past.rewind(self.epochs.start if scored_on == model.past.scored_on else 0)
+        model.past.scored_on = scored_on
         self.callbacks.call("on_train_begin", {})
         with ExitStack() as ending:
             # Also after Ctrl-C or divergence, so that the best weights are restored.
@@ -100,20 +108,23 @@ class Fit:
         if isinstance(batches, Stream):
             count = 1
             with closing(batches.parts(first, self.callbacks.watch_batches)) as parts:
-                sums, rows, layout = self._train_in_parts(parts, pays, first)
+                tally, layout = self._train_in_parts(parts, pays, first)
         else:
             count = self._block_length(batches, first, None if pays else remaining // batches.steps)
             order, data = batches.draw(self.model.shuffler, first, count), batches.data
             if count > 1:
-                sums = self._train(data, order, batches.size, None, pays, first)
-                rows, layout = batches.rows, data.layout
+                tally, layout = Tally(), data.layout
+                self._train(data, order, batches.size, tally, pays, first)
             else:
                 whole = Part(Data(data.arrays, order[0], data.layout), batches.size)
-                sums, rows, layout = self._train_in_parts([whole], pays, first)
-        block = self.objective.logs(layout, sums, rows)
+                tally, layout = self._train_in_parts([whole], pays, first)
+        block = self.objective.logs(layout, tally)
         self.logs = _last(block)
         last = first + count - 1
-        if self.validation and (last + 1) % self.validation_freq == 0:
+        is_validated = self.validation and (last + 1) % self.validation_freq == 0
+        if self.callbacks or is_validated or last + 1 == self.epochs.stop:
+            self.model.past.logs[last] = self.logs
+        if self.validation and is_validated:
             self.validation = _with_rule(self.validation, layout.multi_label)
             logs, _ = evaluate(
                 self.objective,
@@ -146,11 +157,10 @@ class Fit:
 
     def _train_in_parts(
         self, parts: Iterable[Part], pays: bool, epoch: int
-    ) -> tuple[list[Array], int, Layout]:
+    ) -> tuple[Tally, Layout]:
         """Run one epoch, and return its sums, how many rows it reached, and their layout."""
         watched = self.callbacks.watch_batches
-        sums: list[Array] = []
-        rows = batch = 0
+        tally, batch = Tally(), 0
         for data, size, may_compile in parts:
             done = 0
             while done < len(data.rows):
@@ -158,29 +168,28 @@ class Fit:
                     self.callbacks.call("on_train_batch_begin", batch, {})
                     self._refresh()
                 order = data.rows[None, done : done + size * (1 if watched else self.pace.steps)]
-                start = [total[0] for total in sums] or None
-                sums = self._train(data, order, size, start, pays and may_compile, epoch)
-                done, rows = done + order.size, rows + order.size
+                self._train(data, order, size, tally, pays and may_compile, epoch)
+                done += order.size
                 if watched:
-                    logs = _last(self.objective.logs(data.layout, sums, rows))
+                    logs = _last(self.objective.logs(data.layout, tally))
                     self.callbacks.call("on_train_batch_end", batch, logs)
                     batch += 1
                 if self.model.stop_training:
-                    return sums, rows, data.layout
-        return sums, rows, data.layout
+                    return tally, data.layout
+        return tally, data.layout
 
     def _train(
-        self, data: Data, order: Array, size: int, start: list[Array] | None, pays: bool, epoch: int
-    ) -> list[Array]:
+        self, data: Data, order: Array, size: int, tally: Tally, pays: bool, epoch: int
+    ) -> None:
         runner = self._runner(train_step, data.layout)
         steps = len(order) * -(-order.shape[1] // size)
         try:
             with self.pace.timing(steps):
-                sums = Guard(runner).run(data.arrays, order, size, start, pays, epoch)
+                sums = Guard(runner).run(data.arrays, order, size, tally.start, pays, epoch)
         finally:
             self.model.engine = runner.engine
+        tally.add(sums, runner.step.unsummed, order.shape[1])
         self.progress.advance(steps)
-        return sums
 
 
 def one_step(model: Model, objective: Objective, data: Data) -> Logs:
@@ -188,8 +197,9 @@ def one_step(model: Model, objective: Objective, data: Data) -> Logs:
     runner, rows = objective.runner(train_step, data.layout), len(data.rows)
     pays = objective.cost.compiling_pays(model.optimizer.iterations + 1, rows)
     sums = Guard(runner).run(data.arrays, data.rows[None], rows, None, pays, None)
+    (tally := Tally()).add(sums, runner.step.unsummed, rows)
     model.engine = runner.engine
-    return _last(objective.logs(data.layout, sums, rows))
+    return _last(objective.logs(data.layout, tally))
 
 
 def evaluate(
@@ -208,8 +218,7 @@ def evaluate(
     if callbacks.run_users_code or runner_for is None:
         runner_for = objective.runner
     pace = pace or Pace(objective.cost.step_seconds(feed.size))
-    sums: list[Array] = []
-    rows, layout = 0, None
+    tally, layout = Tally(), None
     with ExitStack() as ending:
         parts = ending.enter_context(closing(feed.parts())) if isinstance(feed, Stream) else [feed]
         for data, size, may_compile in parts:
@@ -217,11 +226,8 @@ def evaluate(
                 runner, layout = runner_for(evaluation_step, data.layout), data.layout
             runs = objective.pieces(data.rows, size) if any_size and pays else [(data.rows, size)]
             for run, run_size in runs:
-                sums = sum_over(
-                    runner, data.arrays, run, run_size, pace, pays and may_compile, sums
-                )
-            rows += len(data.rows)
-    logs = _last(objective.logs(data.layout, sums, rows))
+                sum_over(runner, data.arrays, run, run_size, pace, pays and may_compile, tally)
+    logs = _last(objective.logs(data.layout, tally))
     callbacks.call("on_test_end", logs)
     return logs, runner.engine
 
@@ -233,6 +239,15 @@ def _with_rule(validation: Part | Stream, multi_label: tuple[bool, ...]) -> Part
     elif validation.data.layout.multi_label != multi_label:
         return validation._replace(data=relabel(validation.data, multi_label))
     return validation
+
+
+def _checksum(feed: Batches | Part | Stream) -> int:
+    """Tell one set of rows from another, by a few of its targets."""
+    if isinstance(feed, Stream):
+        return 0
+    rows = feed.data.rows[:: len(feed.data.rows) // 64 + 1]
+    targets = feed.data.arrays[-len(feed.data.layout.multi_label) * (1 + feed.data.layout.weighted)]
+    return zlib.crc32(targets[rows].astype(np.float32).tobytes(), len(feed.data.rows))
 
 
 def _last(block: Block) -> Logs:

@@ -13,6 +13,7 @@ from layerkit.training.objective import Layout, Objective, fresh_gradients
 from layerkit.training.pacing import Pace, sum_over
 from layerkit.training.predictor import Predictor, make_step
 from layerkit.training.runner import Runner
+from layerkit.training.tally import Tally
 from layerkit.training.targets import Data
 
 Outcome = tuple[list[Array], str]  # the gradients, and the engine that computed them
@@ -27,10 +28,12 @@ def of_weights(objective: Objective, data: Data, per_example: bool) -> Outcome:
         runner = objective.runner(_summed_step, data.layout)
         pace = Pace(objective.cost.step_seconds(size))
         pays = objective.cost.inspecting_pays(rows / size, size)
-        sums: list[Array] = []
+        tally = Tally()
         for run, run_size in objective.pieces(data.rows, size) if pays else [(data.rows, size)]:
-            sums = sum_over(runner, data.arrays, run, run_size, pace, pays, sums)
-        return [np.asarray(total[0] / rows, objective.graph.dtype) for total in sums], runner.engine
+            sum_over(runner, data.arrays, run, run_size, pace, pays, tally)
+        return [
+            np.asarray(total[0] / rows, objective.graph.dtype) for total in tally.sums
+        ], runner.engine
     if all(map(_can_keep_batch, objective.graph.layers)):
         runner = objective.runner(_per_example_step, data.layout)
         return runner.collect(data.arrays, 32), runner.engine

@@ -1,7 +1,7 @@
 """One output of a model, with its loss and its metrics."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from layerkit.layers.kernel_layer import KernelLayer
 from layerkit.layers.layer import Promise
 from layerkit.layers.logits import SigmoidToSoftmax, SoftmaxToSigmoid
 from layerkit.layers.symbolic import Shape
+from layerkit.metrics.metric import positive_class
 from layerkit.models.graph import Graph, Operation
 from layerkit.parameter import Array, members
 from layerkit.training.recipe import MetricChoice
@@ -32,12 +33,13 @@ _STANDARDIZING = layers.BatchNormalization, layers.LayerNormalization
 
 @dataclass(frozen=True)
 class Measure:
-    """A metric, the name it is logged by, and how many totals it has."""
+    """A metric, its name in logs, how many totals it has, and whether it sees only class 1."""
 
     name: str
     metric: metrics.Metric
     weighted: bool
     count: int
+    of_two_classes: bool
 
 
 class Head:
@@ -84,10 +86,11 @@ class Head:
 
     def check(self) -> None:
         """Refuse an output and a loss that would train without complaint but learn wrongly."""
-        last = self.graph.producers.get(self.value)
-        while last and type(_final_layer(last)) in _PASSING and not _is_linear(last):
-            last = self.graph.producers.get(last.sources[0])
+        last = _source(self.graph, self.value)
         self._check(last)
+        before = last and _squashed_before(self.graph, last)
+        if last and before and isinstance(self.loss, losses.Crossentropy):
+            raise _squashed_twice(before, last)
 
     def _check(self, last: Operation | None) -> None:
         squashing, loss = self._squashing(last), type(self.loss).__name__
@@ -161,23 +164,66 @@ class Head:
             metric = metrics.CategoricalAccuracy(choice)
         for loss in members(metric, losses.Loss):
             self._probe(loss)
-        y_true, y_pred = self._examples()
+        are_classes = (
+            self.loss.takes_labels
+            or isinstance(self.loss, losses.CategoricalCrossentropy)
+            or self._squashing(self.last) is Promise.SOFTMAX
+            or (isinstance(self.loss, losses.BinaryCrossentropy) and not multi_label)
+        )
+        of_two = metric.wants_positive_class and are_classes and self.shape[1:][-1:] == (2,)
         with np.errstate(all="ignore"):
-            count = len(metric.totals(y_true, y_pred, np.ones(2, self.dtype)))
-        return Measure(name, metric, weighted, count)
+            trial = Measure(name, metric, weighted, 0, of_two)
+            count = len(self.totals(trial, *self._examples(), np.ones(2, self.dtype)))
+        return replace(trial, count=count)
 
-    def totals(
-        self, measures: Sequence[Measure], y_true: Array, y_pred: Array, ones: Array, weight: Array
-    ) -> list[Array]:
-        """Return the totals of each metric for a batch."""
-        results: list[Array] = []
-        for measure in measures:
-            seen = y_pred
-            if measure.metric.wants_probabilities and self.gives_logits:
-                categorical = isinstance(self.loss, losses.CategoricalCrossentropy)
-                seen = special.softmax(y_pred) if categorical else special.sigmoid(y_pred)
-            results += measure.metric.totals(y_true, seen, weight if measure.weighted else ones)
-        return results
+    def totals(self, measure: Measure, y_true: Array, y_pred: Array, weight: Array) -> Any:
+        """Return a metric's totals for a batch."""
+        metric, categorical = measure.metric, isinstance(self.loss, losses.CategoricalCrossentropy)
+        if measure.of_two_classes:
+            y_true, y_pred = positive_class(y_true, y_pred, self.gives_logits and categorical)
+            categorical = False
+        if metric.wants_probabilities and self.gives_logits:
+            if categorical:
+                y_pred = special.softmax(y_pred)
+            elif not metric.ranks:  # a sigmoid changes no order, but rounds large logits to ties
+                y_pred = special.sigmoid(y_pred)
+        return metric.totals(y_true, y_pred, weight)
+
+
+def check_squashing(graph: Graph) -> None:
+    """Refuse a softmax of a softmax, whose outputs can never come near 0 or 1."""
+    for operation in graph.operations:
+        if before := _squashed_before(graph, operation):
+            ends = [(_final_layer(each), len(each.shape)) for each in (before, operation)]
+            axes = {getattr(layer, "axis", -1) % rank - rank for layer, rank in ends}
+            if len(axes) == 1 and all(layer.promises is Promise.SOFTMAX for layer, _ in ends):
+                raise _squashed_twice(before, operation)
+
+
+def _source(graph: Graph, value: int) -> Operation | None:
+    """Return the operation that decides whether a value holds logits or probabilities."""
+    last = graph.producers.get(value)
+    while last and type(_final_layer(last)) in _PASSING and not _is_linear(last):
+        last = graph.producers.get(last.sources[0])
+    return last
+
+
+def _squashed_before(graph: Graph, operation: Operation) -> Operation | None:
+    """For a sigmoid or a softmax on its own, return the one that feeds it, if one does."""
+    is_alone = not isinstance(operation.runs(), KernelLayer)
+    if is_alone and _final_layer(operation).promises & _SQUASHING:
+        before = _source(graph, operation.sources[0])
+        if before and _final_layer(before).promises & _SQUASHING:
+            return before
+    return None
+
+
+def _squashed_twice(first: Operation, second: Operation) -> ValueError:
+    one, other = (str(_final_layer(each).promises.name).lower() for each in (first, second))
+    return ValueError(
+        f"'{second.layer.name}' applies a {other} to the output of '{first.layer.name}', which "
+        f"already ends in a {one}. Remove one of the two."
+    )
 
 
 def _final_layer(operation: Operation) -> layers.Layer:

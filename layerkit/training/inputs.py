@@ -31,11 +31,14 @@ class InputReader:
         self.lookups = lookups_in(graph)
         simple = len(self.shapes) == 1 and not self.lookups
         self._simple_row = self.shapes[0][1:] if simple else None
+        members = (member for layer in graph.layers for member in layer.family())
+        self._unchecked = [member for member in members if isinstance(member, Normalization)]
 
     def read(self, x: Any, what: str = "x") -> list[Array]:
         """Return the arrays in the caller's dtypes and, where they were arrays, not copied."""
         if (
-            type(x) is np.ndarray
+            not self._unchecked
+            and type(x) is np.ndarray
             and x.shape[1:] == self._simple_row
             and x.dtype.kind == "f"
             and x.ndim
@@ -49,6 +52,9 @@ class InputReader:
 
     def arrange(self, x: Any, what: str = "x") -> list[Array]:
         """Return an array of the right shape for each input, without looking at the values."""
+        for layer in self._unchecked:
+            layer.require_statistics()
+        self._unchecked = []
         labels = self._labels(what)
         arrays = []
         for item, shape, names, label in zip(
@@ -73,6 +79,16 @@ class InputReader:
             checks.check_finite(array, label, self.dtype)
         for lookup in self.lookups:
             check_lookup(self.graph, lookup, arrays, labels)
+
+    def like(self, x: Any, arrays: list[Array]) -> list[Array]:
+        """Put the columns of an array for each input in the order that x's data frames have."""
+        given = map(checks.column_names, self._items(x, "x"))
+        return [
+            array[:, [expected.index(name) for name in names]]
+            if expected and names and names != expected
+            else array
+            for array, expected, names in zip(arrays, self._expected(), given, strict=True)
+        ]
 
     def columns_of(self, x: Any) -> Columns:
         """Return the column names to expect from now on: those known already, or else x's."""

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from layerkit.compiler.batches import Loop, collecting, summing, without_settings
-from layerkit.compiler.indexing import Shape
 from layerkit.compiler.program import Program, supports
 from layerkit.compiler.runtime import Executable, Frame, executable_for
 from layerkit.errors import CompileError
@@ -20,7 +19,7 @@ CALL_CYCLES = 2e8  # Ctrl-C is noticed between calls
 SMALL_BYTES = 2**14  # copying this little takes less time than finding its address
 MOST_KEPT = 32
 
-Wrapper = Callable[[Program, Sequence[Shape], bool], Loop]
+Wrapper = Callable[..., Loop]
 
 
 class _Code(NamedTuple):
@@ -74,9 +73,11 @@ class NativeEngine:
         full = self._code(summing, like, batch_size, many_steps) if steps else None
         short = self._code(summing, like, rest, False) if rest else None
         results = [code.step.results for code in (full, short) if code]
-        if len({tuple(node.shape for node in each) for each in results}) > 1:
+        count = len(results[0]) - self.recorder.unsummed
+        if len({tuple(node.shape for node in each[:count]) for each in results}) > 1:
             raise ValueError("A step's sums must have the same shape for every batch size.")
-        totals = [np.zeros((passes, *node.shape)) for node in results[0]]
+        totals = [np.zeros((passes, *node.shape)) for node in results[0][:count]]
+        totals += [np.empty(order.shape + n.shape[1:], n.dtype) for n in results[0][count:]]
         for total, carried in zip(totals, start or (), strict=False):
             total[0] = carried
 
@@ -95,7 +96,9 @@ class NativeEngine:
                 for first in range(0, rows, chunk):
                     chosen = order[number, first : first + chunk]
                     arrays = [_rearranged(array[chosen]) for array in data]
-                    run(arrays, np.arange(len(chosen))[None], [total[number:] for total in totals])
+                    outputs = [total[number:] for total in totals[:count]]
+                    outputs += [kept[number, first:] for kept in totals[count:]]
+                    run(arrays, np.arange(len(chosen))[None], outputs)
 
         saved = [array.copy() for array in self.state] if self.unproven else None
         if in_place:
@@ -215,7 +218,8 @@ class NativeEngine:
                 if code is None or code.step is not step:
                     strides = [tuple(s // array.itemsize for s in array.strides) for array in like]
                     general, settings = without_settings(step)
-                    executable = executable_for(wrap(general, strides, many_steps))
+                    kept = [self.recorder.unsummed] * (wrap is summing)
+                    executable = executable_for(wrap(general, strides, many_steps, *kept))
                     code = _Code(executable, step, [*settings, *self.state], [])
                     trains = step.updates[: len(self.state)] != step.inputs[: len(self.state)]
                     if trains and wrap is summing and not self.recorder.snapshot.complete:

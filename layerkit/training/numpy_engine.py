@@ -21,12 +21,16 @@ def accumulate(
         for first in range(0, len(rows), batch_size):
             chosen = rows[first : first + batch_size]
             results = _call(step, [_rows(array, chosen) for array in data])
+            summed = len(results) - step.unsummed
             if not totals:
-                totals = [np.zeros((len(order), *np.shape(result))) for result in results]
+                totals = [np.zeros((len(order), *np.shape(each))) for each in results[:summed]]
+                totals += [np.empty(order.shape + r.shape[1:], r.dtype) for r in results[summed:]]
                 for total, carried in zip(totals, start or (), strict=False):
                     total[0] = carried
-            for total, result in zip(totals, results, strict=True):
+            for total, result in zip(totals, results[:summed], strict=False):
                 total[this_pass] += result
+            for kept, result in zip(totals[summed:], results[summed:], strict=True):
+                kept[this_pass, first : first + batch_size] = result
     return totals
 
 

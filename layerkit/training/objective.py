@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,12 +14,13 @@ from layerkit import regularizers
 from layerkit.models.graph import Graph, Tape, add_gradient
 from layerkit.parameter import Array, Parameter
 from layerkit.training.cost import Cost
-from layerkit.training.head import Head, Measure
+from layerkit.training.head import Head, Measure, check_squashing
 from layerkit.training.predictor import make_step, roomy_batch
 from layerkit.training.recipe import Recipe
 from layerkit.training.runner import Runner
 from layerkit.training.snapshot import Snapshot
 from layerkit.training.step import LAYER_LOCK
+from layerkit.training.tally import Tally
 
 if TYPE_CHECKING:
     from layerkit.models.network import Network
@@ -93,6 +94,7 @@ class Objective:
         if self._snapshot and self._snapshot.still_holds():
             return
         self.graph.note_sublayers()
+        check_squashing(self.graph)
         for head in self.heads:
             head.check()
             head.loss_family = head.loss.family()
@@ -111,6 +113,16 @@ class Objective:
         with LAYER_LOCK:
             self._snapshot = Snapshot([*self.graph.layers, *self.recipe.losses])
 
+    def require_learning(self) -> None:
+        """Refuse to train where that would have no effect, or spoil another model's optimizer."""
+        if self.weights and not self.selection.weights:
+            raise ValueError(
+                f"Every weight of '{self.network.name}' is frozen, so training would change "
+                "nothing. Set trainable = True on the model, or on the layers that should learn."
+            )
+        assert self.recipe.optimizer is not None
+        self.recipe.optimizer.serve(self.weights)
+
     def runner(self, function: StepFunction, layout: Layout) -> Runner:
         """Return the runner for one kind of step, up to date and ready to run."""
         optimizer = self.recipe.optimizer if function is train_step else None
@@ -122,6 +134,8 @@ class Objective:
             step = make_step(
                 functools.partial(function, self, layout), [*parts, *filter(None, [optimizer])]
             )
+            if function in (train_step, evaluation_step):
+                step = replace(step, unsummed=3 * sum(metric.ranks for metric in metrics))
             self._runners[function, layout] = Runner(step, self.recipe.engine)
         runner = self._runners[function, layout]
         runner.refresh()
@@ -157,14 +171,17 @@ class Objective:
         of_outputs = self.measures((False,) * len(self.heads))
         return self.loss_names() + [measure.name for each in of_outputs for measure in each]
 
-    def logs(self, layout: Layout, sums: Sequence[Array], rows: int) -> dict[str, list[Any]]:
-        """Turn a step's sums into the loss and the metrics of each epoch."""
-        totals = iter(sums)
-        logs = {name: (next(totals) / rows).tolist() for name in self.loss_names()}
-        for measures in self.measures(layout.multi_label):
-            for measure in measures:
+    def logs(self, layout: Layout, tally: Tally) -> dict[str, list[Any]]:
+        """Turn a step's results into the loss and the metrics of each epoch."""
+        totals, rankings = iter(tally.sums), iter(tally.rankings)
+        logs = {name: (next(totals) / tally.rows).tolist() for name in self.loss_names()}
+        for measure in (each for of_head in self.measures(layout.multi_label) for each in of_head):
+            if measure.metric.ranks:
+                epochs = ([total[None] for total in each.totals()] for each in next(rankings))
+                result = np.concatenate([measure.metric.result(epoch) for epoch in epochs])
+            else:
                 result = measure.metric.result([next(totals) for _ in range(measure.count)])
-                logs[measure.name] = np.asarray(result).tolist()
+            logs[measure.name] = np.asarray(result).tolist()
         return logs
 
     def pieces(self, rows: Array, batch_size: int) -> list[tuple[Array, int]]:
@@ -194,7 +211,9 @@ class Objective:
         tape: Tape = []
         values = self.graph.forward(batch[:inputs], training, None if scale is None else tape)
         gradients: dict[int, Array] = {}
-        losses, totals = [], []
+        losses: list[Array] = []
+        totals: list[Array] = []
+        ranked: list[Array] = []
         for index, head in enumerate(self.heads):
             y_true = head.loss.cast(batch[inputs + index], self.graph.dtype)
             scores, value, backward = head.score(values, y_true)
@@ -205,9 +224,10 @@ class Objective:
             losses.append(scores.sum())
             if scale is not None:
                 add_gradient(gradients, value, backward(weight * (scale * head.factor)))
-            if measure:
-                measures = self.measures(layout.multi_label)[index]
-                totals += head.totals(measures, y_true, values[head.value], ones, weight)
+            for each in self.measures(layout.multi_label)[index] if measure else ():
+                counted = weight if each.weighted else ones
+                results = head.totals(each, y_true, values[head.value], counted)
+                (ranked if each.metric.ranks else totals).extend(results)
         parts = [
             loss if head.factor == 1 else loss * head.factor
             for loss, head in zip(losses, self.heads, strict=True)
@@ -215,7 +235,9 @@ class Objective:
         total = sum(parts[1:], parts[0])
         for parameter, penalty in self.selection.penalties:
             total = total + penalty(parameter.value) * batch[0].shape[0]
-        return Pass([total, *(losses if outputs > 1 else ()), *totals], tape, values, gradients)
+        return Pass(
+            [total, *(losses if outputs > 1 else ()), *totals, *ranked], tape, values, gradients
+        )
 
     def weight_gradients(self, done: Pass, penalty_scale: float = 1) -> list[Array]:
         """Finish the backward pass, and return the gradient of each trainable weight."""

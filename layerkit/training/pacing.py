@@ -1,11 +1,12 @@
 """Cutting work into calls that are short enough for Ctrl-C and progress bars."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from layerkit.parameter import Array
 from layerkit.training.runner import Runner
+from layerkit.training.tally import Tally
 
 _SECONDS_PER_CALL = 0.07
 _LONGEST_CALL = 0.2
@@ -37,16 +38,13 @@ def sum_over(
     batch_size: int,
     pace: Pace,
     pays: bool,
-    earlier: Sequence[Array] = (),
-) -> list[Array]:
-    """Run a step that changes nothing over these rows, and add its sums to earlier ones."""
-    sums = list(earlier)
+    tally: Tally,
+) -> None:
+    """Run a step that changes nothing over these rows, and add its results to the tally."""
     done = 0
     while done < len(rows):
         part = rows[done : done + pace.steps * batch_size]
         with pace.timing(-(-len(part) // batch_size)):
-            sums = runner.accumulate(
-                arrays, part[None], batch_size, [s[0] for s in sums] or None, pays
-            )
+            results = runner.accumulate(arrays, part[None], batch_size, tally.start, pays)
+        tally.add(results, runner.step.unsummed, len(part))
         done += len(part)
-    return sums

@@ -26,8 +26,10 @@ class Step:
             It may update `parameters`, and leaves no other trace: no cache, no gradient.
         parameters: Lists every parameter that `function` may read or write.
         parts: Lists the layers, losses, metrics and optimizer whose attributes `function` reads.
+        unsummed: How many of the last results have a row for each example, and are kept whole.
     """
 
     function: Callable[[list[Array]], list[Array]]
     parameters: Callable[[], Sequence[Parameter]]
     parts: Callable[[], Sequence[object]]
+    unsummed: int = 0

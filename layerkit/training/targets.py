@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -158,34 +159,40 @@ def weigh_classes(
     return Data([*data.arrays, table[labels]], data.rows, replace(data.layout, weighted=True))
 
 
-def hold_out(
-    objective: Objective, data: Data, share: float, seed: int | None
-) -> tuple[Data, Data | None]:
-    """Split off a share of the rows: a stratified sample or, without a seed, the last ones."""
+def hold_out(objective: Objective, data: Data, share: float) -> tuple[Data, Data | None]:
+    """Split off the last rows or, where the rows are grouped by class, the last of each class."""
     if not share:
         return data, None
     count = len(data.rows)
-    kept = int(count * (1 - share) + 1e-9)
+    kept = math.floor(count * (1 - share))
     if not 0 < kept < count:
         raise ValueError(f"validation_split={share} of {count} rows leaves one side with none.")
-    if seed is None:
-        return replace(data, rows=data.rows[:kept]), replace(data, rows=data.rows[kept:])
-    first = objective.graph.input_count
-    found = filter(None, map(_classes, objective.heads, data.arrays[first:]))
-    held = _stratified(next(found, (np.zeros(count, np.uint8), 1))[0], count - kept, seed)
+    groups = map(_group_starts, objective.heads, data.arrays[objective.graph.input_count :])
+    bounds = np.unique(np.concatenate([[0, count], *groups]))
+    # Rounding the running total keeps the whole share right. Each class keeps a row to train on.
+    sizes = np.minimum(np.diff(np.rint(bounds * (1 - kept / count))), np.diff(bounds) - 1)
+    if not sizes.any():
+        bounds, sizes = bounds[[0, -1]], np.array([count - kept])
+    held = np.zeros(count, bool)
+    for end, size in zip(bounds[1:], sizes.astype(np.int64), strict=True):
+        held[end - size : end] = True
     return replace(data, rows=data.rows[~held]), replace(data, rows=data.rows[held])
+
+
+def _group_starts(head: Head, y: Array) -> Array:
+    """Return the rows at which a new class starts, if no class ever comes back."""
+    none = np.zeros(0, np.int64)
+    # Whatever the loss, one column with two values, such as -1 and 1, holds classes.
+    labels, count = _classes(head, y) or (y.reshape(len(y), -1), 2)
+    if labels.size != len(y):
+        return none
+    changes = labels[1:] != labels[:-1]
+    if np.count_nonzero(changes) >= count:
+        return none
+    starts = np.flatnonzero(changes) + 1
+    return starts if len(np.unique(labels[[0, *starts]])) > len(starts) else none
 
 
 def relabel(data: Data, multi_label: tuple[bool, ...]) -> Data:
     """Return the data with another rule for "accuracy"."""
     return replace(data, layout=replace(data.layout, multi_label=multi_label))
-
-
-def _stratified(labels: Array, size: int, seed: int) -> Array:
-    """Mark `size` random rows, evenly spaced along the rows sorted by class."""
-    count = len(labels)
-    shuffled = np.random.default_rng(seed).permutation(count)
-    by_class = np.argsort(labels[shuffled], kind="stable")
-    held = np.zeros(count, bool)
-    held[shuffled[by_class[((np.arange(size) + 0.5) * (count / size)).astype(np.int64)]]] = True
-    return held

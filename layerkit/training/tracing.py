@@ -19,7 +19,7 @@ class Recorder:
     """Traces a step as its parts are now. Call it with `LAYER_LOCK` held."""
 
     def __init__(self, step: Step, parameters: Sequence[Parameter]) -> None:
-        self.function = step.function
+        self.function, self.unsummed = step.function, step.unsummed
         self.parameters = parameters
         self.parts = list(step.parts())
 

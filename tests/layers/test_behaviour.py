@@ -31,7 +31,7 @@ def test_batch_normalization_tracks_statistics_except_of_a_lone_row_or_when_froz
     layer([[100.0]], training=True)
     layer.trainable = False
     layer([[7.0], [9.0]], training=True)
-    assert [weight.item() for weight in layer.get_weights()] == [1, 0, 1, 2.5]
+    assert [weight.item() for weight in layer.get_weights()] == [1, 0, 2, 4]
 
 
 def test_normalization_adapts_in_chunks_and_only_shifts_a_constant_feature(monkeypatch):

@@ -273,7 +273,7 @@ CASES = {
             m.Precision(class_id=1, name="second"),
             *(m.TruePositives(name="tp"), m.FalsePositives(0.4, name="fp")),
             *(m.TrueNegatives(name="tn"), m.FalseNegatives(name="fn"), m.BinaryCrossentropy()),
-            m.AUC(name="roc"),
+            m.AUC(199, name="roc"),
             m.AUC(50, "PR", name="pr"),
         ],
     ),
@@ -281,7 +281,7 @@ CASES = {
         None,
         FLAGS,
         lambda losses: losses.BinaryCrossentropy(from_logits=True, label_smoothing=0.2),
-        lambda m: [m.AUC(from_logits=True, name="auc"), m.BinaryAccuracy(threshold=0.1)],
+        lambda m: [m.AUC(199, from_logits=True, name="auc"), m.BinaryAccuracy(threshold=0.1)],
     ),
     "categorical, smoothed": scoring(
         "softmax",

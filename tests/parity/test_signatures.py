@@ -26,6 +26,7 @@ METHODS = "compile fit evaluate predict train_on_batch test_on_batch get_layer s
 # docs/keras.md gives the reasons.
 DEPARTURES = {
     "callbacks.EarlyStopping": {"restore_best_weights"},
+    "metrics.AUC": {"num_thresholds"},
     "metrics.BinaryAccuracy": {"threshold"},
 }
 

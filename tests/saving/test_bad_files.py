@@ -93,7 +93,7 @@ def header(descr, shape):
         ({archive.MANIFEST: "[" * 10**5}, "nested"),
         ({archive.MANIFEST: "[" * 101 + "]" * 101}, "nested"),
         ({archive.MANIFEST: "[]"}, "damaged"),
-        ({archive.MANIFEST: '{"version": 2}'}, "Upgrade layerkit"),
+        ({archive.MANIFEST: '{"version": 3}'}, "Upgrade layerkit"),
     ],
 )
 def test_altered_entries(path, changes, message):
@@ -160,7 +160,7 @@ def test_broadcasting_and_thresholds_cannot_ask_for_much_memory(path):
         edit(path, "[1,77]", "[1,100000]")
         assert_refused(path, "values for each example")
     regressor(metrics=["auc"]).save(path)
-    edit(path, '"num_thresholds":200', '"num_thresholds":10000000')
+    edit(path, '"num_thresholds":null', '"num_thresholds":10000000')
     assert_refused(path, "values for each example")
 
 

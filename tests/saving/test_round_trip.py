@@ -83,7 +83,9 @@ def test_columns_are_still_matched_by_name(path, fitted):
     x, y = line()
     frame = pd.DataFrame(x, columns=["a", "b", "温度", "d"])
     model = regressor(layers.Normalization())
-    model.fit(frame, y, verbose=0) if fitted else model.layers[0].adapt(frame)
+    model.layers[0].adapt(x if fitted else frame)
+    if fitted:
+        model.fit(frame, y, verbose=0)
     reordered = frame[frame.columns[::-1]]
     np.testing.assert_array_equal(reloaded(model, path).predict(reordered), model.predict(frame))
 

@@ -29,6 +29,8 @@ def test_constructors_keep_the_names_and_defaults_that_files_rely_on():
     today = constructors()
     for line in (FOLDER / "constructors.jsonl").read_text().splitlines():
         name, arguments = json.loads(line)
+        if name.endswith("AUC"):  # files always spell this out, and loading migrates it
+            del arguments["num_thresholds"]
         assert arguments.items() <= today[name].items(), name
 
 
@@ -41,6 +43,7 @@ def test_a_model_with_dicts_of_tensors_resumes_as_it_did():
     expected = json.loads((FOLDER / "two_heads.json").read_text())
     model = lk.models.load_model(FOLDER / "two_heads.lk")
     assert_predicts(model, expected["predictions"])
+    assert model.get_compile_config()["metrics"][1][0]["config"]["num_thresholds"] is None
     assert not model.get_layer("z").bias.trainable
     history = model.fit(*two_heads_data(), batch_size=4, initial_epoch=1, epochs=3, verbose=0)
     assert history.history["loss"] == pytest.approx(expected["losses"], rel=1e-4)

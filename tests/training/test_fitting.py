@@ -83,12 +83,40 @@ def test_each_way_of_ordering_rows():
     assert len(resampled) == 64
 
 
-def test_validation_split_is_stratified_or_takes_the_last_rows():
-    labels = np.repeat([0, 1, 2], [50, 40, 10])
-    training, held = rows_seen(labels, validation_split=0.2)
-    assert np.bincount(labels[held]).tolist() == [10, 8, 2]
-    assert sorted(training + held) == list(range(100))
-    assert rows_seen(labels, validation_split=0.2, shuffle=False)[1] == list(range(80, 100))
+@pytest.mark.parametrize("shuffle", [True, False])
+@pytest.mark.parametrize(
+    ("labels", "held"),
+    [
+        (np.arange(20) % 3, [16, 17, 18, 19]),
+        (np.repeat([0, 1, 0, 1], 5), [16, 17, 18, 19]),
+        (np.repeat([2, 0, 1], [10, 5, 5]), [8, 9, 14, 19]),
+        (np.repeat([0, 1, 2], [12, 1, 7]), [10, 11, 19]),
+    ],
+)
+def test_validation_split_takes_the_last_rows_of_all_or_of_each_grouped_class(
+    labels, held, shuffle
+):
+    training, validation = rows_seen(labels, validation_split=0.2, shuffle=shuffle)
+    assert validation == held
+    assert sorted(training + held) == list(range(20))
+
+
+@pytest.mark.parametrize(
+    ("y", "held"),
+    [
+        (np.random.default_rng(0).normal(size=20).cumsum(), [16, 17, 18, 19]),
+        (np.arange(20) // 5, [16, 17, 18, 19]),
+        (np.repeat([1, -1], 10), [8, 9, 18, 19]),
+    ],
+)
+def test_every_model_holds_out_the_same_rows_of_a_series(y, held):
+    for seed in 1, 2:
+        lk.utils.set_random_seed(seed)
+        spy = Spy()
+        model = lk.Sequential([lk.Input((4,)), lk.Sequential([spy, layers.Dense(1)])])
+        model.compile("adam", "mse", engine="numpy")
+        model.fit(np.arange(20)[:, None] * [1, 0, 0, 0], y, validation_split=0.2, verbose=0)
+        assert spy.seen[False] == held
 
 
 def test_a_second_fit_holds_out_the_same_rows():

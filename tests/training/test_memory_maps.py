@@ -40,6 +40,7 @@ def test_no_path_copies_the_file(engine, x, one_hot):
     model = lk.Sequential([features, layers.Dense(CLASSES, "softmax")])
     model.compile("sgd", "categorical_crossentropy", metrics=["accuracy"], engine=engine)
     features.compile(engine=engine)
+    scale.adapt(x[:256])
     model.fit(x[:256], one_hot[:256], 256, verbose=0)  # imports the compiler
 
     tracemalloc.start()

@@ -7,7 +7,7 @@ import numpy as np
 from layerkit import layers
 from layerkit.errors import import_extra
 from layerkit.models.model import Model
-from layerkit.saving import archive, packing
+from layerkit.saving import archive, packing, state
 from layerkit.saving.atomic import FilePath
 from layerkit.saving.budget import Budget
 from layerkit.saving.from_keras import container, training
@@ -36,7 +36,7 @@ def load(path: FilePath, custom_objects: packing.CustomObjects, compile: bool) -
             names = sorted(weight.name for weight in strays)
             raise ValueError(f"the weights {names} belong to layers inside a custom layer.")
         saved = {name: a for name, a in store.arrays.items() if name.startswith("/layers/")}
-        packing.assign(weights, saved)
+        state.assign(weights, saved)
         for layer in model.family():
             if type(layer) is layers.Normalization and layer.built:
                 _raise_variance(layer)

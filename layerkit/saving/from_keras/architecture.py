@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from layerkit import layers
+from layerkit import layers, metrics
 from layerkit.config import Config, snake_case
 from layerkit.layers.symbolic import Tensor
 from layerkit.models import Model, Sequential
@@ -87,9 +87,11 @@ class Builder:
         settings = objects.supported(maker, described)
         if "dtype" in settings:
             settings["dtype"] = objects.policy_name(described)
+        if maker is metrics.AUC and settings.get("num_thresholds") == 200:  # Keras's default
+            settings["num_thresholds"] = None
         arguments = self.make(settings, path)
         try:
-            return maker.from_config(arguments)  # type: ignore[attr-defined]
+            return maker.from_config(arguments)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{objects.label(described)}: {error}") from error
 

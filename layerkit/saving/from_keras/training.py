@@ -45,6 +45,7 @@ def restore_state(model: Model, weights: Iterable[Parameter], arrays: Mapping[st
         optimizer.build(trained)
         for (weight, name), array in zip(places, slots, strict=True):
             optimizer.slots_of(weight)[name].assign(array)
+    optimizer.serve(model.weights)
     if saved:
         optimizer.step_count.assign(saved[0])
     return True

@@ -1,0 +1,169 @@
+"""What a model has learned, apart from its architecture: weights, and how training stands."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from layerkit.config import Config, serialize
+from layerkit.layers import Layer, Normalization
+from layerkit.models.model import Model
+from layerkit.optimizers import Optimizer
+from layerkit.parameter import Array, Parameter
+
+
+def describe(model: Model) -> tuple[Config, dict[str, Array]]:
+    """Return the state as JSON values and named arrays."""
+    optimizer = model.optimizer
+    with_slots = [n for n, w in enumerate(model.weights) if optimizer and optimizer.slots_of(w)]
+    content = {
+        "state": model.get_state(),
+        "layer_states": [_layer_state(layer) for layer in _owners(model)],
+        "weights_with_slots": with_slots,
+        "optimizer": optimizer and _origin(optimizer),
+    }
+    parameters = weights_of(model) | _counters_of(model) | _of_training(model, with_slots)
+    return content, {name: parameter.storage for name, parameter in parameters.items()}
+
+
+def restore(model: Model, content: Config, arrays: Mapping[str, Array]) -> None:
+    """Give a model that was just made from a file all of the file's state."""
+    parameters = weights_of(model) | _counters_of(model)
+    if model.optimizer is None:
+        arrays = {name: a for name, a in arrays.items() if not name.startswith("training/")}
+    elif isinstance(rate := content["optimizer"]["rate"], float):
+        model.optimizer.first_rate = rate
+    assign(parameters | _of_training(model, content["weights_with_slots"]), arrays)
+    for layer, state in zip(_owners(model), content["layer_states"], strict=True):
+        layer._trainable = bool(state["trainable"])
+        for weight, trainable in zip(layer.own_weights(), state["weights_trainable"], strict=True):
+            weight.trainable = bool(trainable)
+        if isinstance(layer, Normalization):
+            layer.columns = state["columns"]
+    model.set_state(content["state"])
+    if model.optimizer:
+        model.optimizer.serve(model.weights)
+
+
+def take_weights(model: Model, content: Config, arrays: Mapping[str, Array]) -> None:
+    """Give any model the weights and their column names, and the rest where it is the same run."""
+    assign(weights_of(model), _within("weights/", arrays))
+    if not content:
+        return
+    for name, ports in ("input_columns", model.inputs), ("target_columns", model.outputs):
+        if len(content["state"][name] or ()) == len(ports):
+            setattr(model, name, content["state"][name])
+    for layer, state in zip(_owners(model), content["layer_states"], strict=False):
+        if isinstance(layer, Normalization):
+            layer.columns = state.get("columns")
+    rest = _within("training/", arrays) | _within("counters/", arrays)
+    run = model._saved_run = SavedRun(content, rest)
+    # An optimizer that was made otherwise, as for fine-tuning, is left alone unless `fit` resumes.
+    if model.optimizer and _origin(model.optimizer) == content["optimizer"]:
+        run.restore_optimizer(model)
+
+
+@dataclass
+class SavedRun:
+    """The part of a weights file that only a resumed `fit` wants."""
+
+    content: Config
+    arrays: dict[str, Array]
+    restored: Optimizer | None = None
+
+    def resume(self, model: Model) -> None:
+        """Take the optimizer's state, the random state and the logs of the earlier epochs."""
+        if model.optimizer is not self.restored:
+            self.restore_optimizer(model)
+        with suppress(ValueError):  # the model may have other dropout layers
+            assign(_counters_of(model), _within("counters/", self.arrays))
+        columns = {"input_columns": model.input_columns, "target_columns": model.target_columns}
+        model.set_state(self.content["state"] | columns)
+
+    def restore_optimizer(self, model: Model) -> None:
+        optimizer, saved = model.optimizer, self.content["optimizer"]
+        if not saved or saved["class_name"] != type(optimizer).__name__:
+            return
+        optimizer.serve(model.weights)
+        rate = optimizer._rate.numpy()
+        with suppress(ValueError):  # with other options, it has other slots
+            parameters = _of_training(model, self.content["weights_with_slots"])
+            assign(parameters, _within("training/", self.arrays))
+        if _origin(optimizer) != saved:
+            optimizer._rate.assign(rate)
+        self.restored = optimizer
+
+
+def weights_of(model: Layer) -> dict[str, Parameter]:
+    """Return the weights, by their names in a file."""
+    return _numbered("weights", model.weights)
+
+
+def assign(parameters: Mapping[str, Parameter], arrays: Mapping[str, Array]) -> None:
+    """Give each parameter the array of the same name or, if any does not fit, change nothing."""
+    faults = [f"{name} is not in the model" for name in arrays if name not in parameters]
+    for name, parameter in parameters.items():
+        array, label = arrays.get(name), f"{name} ('{parameter.name}')"
+        if array is None:
+            faults.append(f"{label} is missing")
+        elif array.shape != parameter.shape:
+            faults.append(f"{label} has shape {array.shape} instead of {parameter.shape}")
+        elif array.dtype.kind != parameter.dtype.kind:
+            faults.append(f"{label} has dtype {array.dtype} instead of {parameter.dtype}")
+    if faults:
+        more = f"; and {len(faults) - 20} more" * (len(faults) > 20)
+        raise ValueError(f"its arrays do not fit the model: {'; '.join(faults[:20])}{more}.")
+    for name, parameter in parameters.items():
+        parameter.assign(arrays[name])
+
+
+def _origin(optimizer: Optimizer) -> Config:
+    """Return what tells whether two optimizers were made for the same run."""
+    rate: object = optimizer.first_rate
+    if optimizer.schedule:
+        rate = type(optimizer.schedule).__name__
+        with suppress(TypeError):  # weights are saved even where a schedule cannot be described
+            rate = serialize(optimizer.schedule)
+    return {"class_name": type(optimizer).__name__, "rate": rate}
+
+
+def _owners(model: Model) -> list[Layer]:
+    return [layer for layer in model.family() if layer.own_weights()]
+
+
+def _layer_state(layer: Layer) -> Config:
+    """What no config holds. A user's layer may have frozen a weight, or a layer inside it."""
+    state = {
+        "trainable": bool(layer.trainable),
+        "weights_trainable": [bool(weight.trainable) for weight in layer.own_weights()],
+    }
+    return state | {"columns": layer.columns} if isinstance(layer, Normalization) else state
+
+
+def _counters_of(model: Model) -> dict[str, Parameter]:
+    return _numbered("counters", model.variables[len(model.weights) :])
+
+
+def _of_training(model: Model, weights_with_slots: list[int]) -> dict[str, Parameter]:
+    if model.recipe is None:
+        return {}
+    optimizer, weights = model.optimizer, model.weights
+    optimizer.build([weights[index] for index in weights_with_slots])
+    slots = {
+        f"training/slots/{index}/{name}": optimizer.slots_of(weights[index])[name]
+        for index in weights_with_slots
+        for name in optimizer.slots()
+    }
+    of_losses = [variable for loss in model.recipe.losses for variable in loss.variables]
+    return (
+        _numbered("training/optimizer", optimizer.own_variables())
+        | _numbered("training/losses", of_losses)
+        | slots
+    )
+
+
+def _numbered(folder: str, parameters: Iterable[Parameter]) -> dict[str, Parameter]:
+    return {f"{folder}/{index}": parameter for index, parameter in enumerate(parameters)}
+
+
+def _within(folder: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    return {name: array for name, array in arrays.items() if name.startswith(folder)}
