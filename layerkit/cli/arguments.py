@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from layerkit.tables import Options
 
-BINARY_TABLES = ".xlsx", ".xls", ".parquet"
+NOT_CSV = ".xlsx", ".xls", ".xlsb", ".ods", ".parquet", ".arff", ".gz", ".bz2", ".xz", ".zip"
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
@@ -38,7 +38,7 @@ def add_reading_options(parser: argparse.ArgumentParser) -> None:
     add("--header", choices=["yes", "no"], help="whether the first row holds column names")
     add("--skip-lines", type=line_numbers, action="extend", default=[], metavar="N,N-N")
     add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
-    add("--date-order", choices=["dmy", "mdy", "ymd"], help="for dates like 01/02/2024")
+    add("--date-order", choices=["dmy", "mdy", "ymd", "ym"], help="for dates like 01/02/2024")
     add("--missing", action="append", default=[], metavar="VALUE", help="count it as an empty cell")
 
 
@@ -55,7 +55,7 @@ def reading_options(arguments: argparse.Namespace, text: Iterable[str] = ()) -> 
 def check_not_tables(outputs: list[Path | None]) -> None:
     """A model or a page under a table's name is a slip, and could replace someone's data."""
     for output in filter(None, outputs):
-        if output.suffix.lower() in (".csv", ".tsv", *BINARY_TABLES):
+        if output.suffix.lower() in (".csv", ".tsv", *NOT_CSV):
             raise ValueError(
                 f"{output} is the name of a table. Call a model NAME.lk and a report NAME.html. "
                 "`layerkit predict` writes predictions."

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from layerkit.cli.arguments import BINARY_TABLES, add_reading_options, check_outputs
+from layerkit.cli.arguments import NOT_CSV, add_reading_options, check_outputs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     check_outputs([arguments.model, arguments.data], [arguments.output])
-    if arguments.output and arguments.output.suffix.lower() in BINARY_TABLES:
+    if arguments.output and arguments.output.suffix.lower() in NOT_CSV:
         raise ValueError(f"The output is CSV, so call it {arguments.output.with_suffix('.csv')}.")
     from layerkit.cli.tabular import applying
 

@@ -13,7 +13,7 @@ from layerkit.cli.arguments import (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", type=Path, help="CSV, TSV, whitespace-separated text, xlsx or Parquet")
+    add("data", type=Path, help="separated text, a workbook, Parquet or ARFF, compressed or not")
     add("--target", required=True, metavar="COLUMN", help="a name, or a position counted from 1")
     add("-o", "--output", type=Path, metavar="MODEL.lk", help="where to save the model")
     add("--report", type=Path, metavar="PAGE.html", help="write a page with scores and charts")

@@ -1,13 +1,13 @@
 """Read a table from a file as people really save one.
 
-A file passes through `text_files` or `binary_files` (bytes to a grid of cells), `locating` (the
-header and the data rows in that grid, less their `totals`) and `columns` (cells to numbers, dates
-and text). `reading` joins the three steps.
+After `unpacking`, a file passes through `text_files` or `workbooks` (bytes to a grid of cells),
+`locating` (the `headers` and data rows in that grid, less their `totals`) and `columns` (cells to
+numbers, dates and text). `typed_files` need no locating. `reading` joins the steps.
 """
 
 from layerkit.errors import import_extra
 
-for _module in ("pandas", "pyarrow", "charset_normalizer"):
+for _module in ("pandas", "pyarrow", "chardet", "python_calamine", "openpyxl"):
     import_extra(_module, "tables")
 
 from layerkit.tables.options import Options, TableError  # noqa: E402

@@ -5,11 +5,12 @@ import re
 import pandas as pd
 
 TEXT = pd.StringDtype("pyarrow")
+FLAG = r"(?:[cfinsz]|b?d?e?p?r?u?|@[CN]|\([b-fpru]+\))"  # Eurostat's, as in `5.2 p` and `: c`.
 
-# In lower case. The second set could be categories, so it counts only among numbers and dates.
-MISSING = {"", "?", "na", "n/a", "#n/a", "<na>", "null", "nan", "\\n"}
-MISSING |= {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
-MISSING_VALUE = MISSING | {"none", "nat", "n.a.", "-", "--", "–", "—", ".", "..", "...", "…"}
+# In any letter case. The second kind could be categories, so it counts only among values.
+MISSING = r"|\?|na|#?n/a|<na>|null|nan|\\n|#(?:div/0!|value!|ref!|name\?|num!|null!)"
+MISSING_VALUE = rf"{MISSING}|none|nat|missing|[nk][./] ?[ad]\.?|\(na\)|\[[cuxz]\]|\.[a-z]"
+MISSING_VALUE += rf"|[-–—−.…·:*/_?]+|: ?{FLAG}|#nv|#[^ ]+[!?]"
 WORDS = ["Na", "Nan", "Null"]  # Sodium, and names.
 
 # Full-width characters, the typographic minus and the no-break spaces, as plain ASCII.
@@ -22,19 +23,19 @@ UNIT = (
     r"|m/s|h?Pa|ppm|[kM]?Hz|[kMG]B|hp|cc|ft|oz|min|ms|pcs|[万亿]?元|万|岁|人|㎡|平米|公斤)"
     r"|\s(?:[gmshtlLVW]|in|sq ?ft|years|days|hours)"
 )
-_NUMBER = rf"[-+(]?(?:{CURRENCY}\s*)?[-(]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?(?:{UNIT})?[-)]?"
+_NUMBER = rf"[-+(]?(?:{CURRENCY}\s*)?[-(]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?(?:{UNIT}| {FLAG})?[-)]?"
 
-CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?))?"
+CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?))?"
 _MONTH = (
     "(?i:(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
     "(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?)"
 )
 _DAYS = (
     r"\d{4}[-/]\d\d?(?:[-/]\d\d?)?",
-    r"\d{4}\.\d\d?\.\d\d?",
+    r"\d{4}[. ]\d\d?[. ]\d\d?",
     r"\d{4} ?[年년] ?\d\d? ?[月월](?: ?\d\d? ?[日号일])?",
     r"\d\d?[-/]\d\d?[-/]\d\d(?:\d\d)?",
-    r"\d\d?\. ?\d\d?\. ?\d{4}|\d\d\.\d\d\.\d\d",
+    r"\d\d?(?:\. ?| )\d\d?(?:\. ?| )\d{4}|\d\d\.\d\d\.\d\d",
     r"\d\d?/\d{4}",
     rf"\d\d?\.?[- /]?{_MONTH}[.,]?[- /]?\d\d(?:\d\d)?",
     rf"{_MONTH}\.?[- /](?:\d\d?,?[- /])?\d{{4}}",
@@ -44,27 +45,24 @@ _DAYS = (
 WEEKDAY = "(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?,? "
 DATE = rf"(?:{WEEKDAY})?(?:{'|'.join(_DAYS)})(?:(?:T|,? +){CLOCK})?"
 
-_KINDS = re.compile(rf"(?P<date>{DATE})|(?P<clock>{CLOCK})|(?P<number>{_NUMBER})")
+_STAMP = rf"\d{{8}}(?:T\d{{4,6}}Z?|[T ]{CLOCK})|\d{{4}}-\d\d-\d\d[T ]\d\d"
+_STAMP += rf"|{WEEKDAY}{_MONTH} +\d\d? {CLOCK} \d{{4}}"
+_KINDS = re.compile(
+    rf"(?P<missing>(?i:{MISSING_VALUE}))|(?P<boolean>(?i:true|false))"
+    rf"|(?P<date>{DATE}|{_STAMP})|(?P<clock>{CLOCK})|(?P<number>{_NUMBER})"
+)
 
 
 def kind_of(cell: str) -> str:
     """A first guess: "missing", "date", "clock", "number", "boolean" or "text"."""
-    if (
-        len(cell) <= 60 and cell.replace(".", "", 1).isdecimal()
-    ):  # Most cells, at a tenth of the cost.
-        return "number"
-    if cell.lower() in MISSING_VALUE and cell not in WORDS:
-        return "missing"
-    if cell.lower() in ("true", "false"):
-        return "boolean"
-    if len(cell) > 60:
+    if len(cell) > 60 or cell in WORDS:
         return "text"
+    if cell.replace(".", "", 1).isdecimal():  # Most cells, at a tenth of the cost.
+        return "number"
     match = _KINDS.fullmatch(cell.translate(PLAIN_CHARACTERS))
     return str(match.lastgroup) if match else "text"
 
 
 def plain_characters(cells: pd.Series) -> pd.Series:
     unusual = cells.str.contains(r"[^\x00-\x7f]")
-    if not unusual.any():
-        return cells
     return cells.mask(unusual, cells[unusual].str.translate(PLAIN_CHARACTERS))

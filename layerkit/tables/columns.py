@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -10,92 +9,106 @@ import pandas as pd
 
 from layerkit.tables import dates
 from layerkit.tables.cells import MISSING, MISSING_VALUE, TEXT, WORDS, kind_of
+from layerkit.tables.grid import Grid
 from layerkit.tables.numbers import Numbers, are_codes
-from layerkit.tables.options import Options, TableError, quoted
+from layerkit.tables.options import Options, TableError, listed, quoted
 from layerkit.tables.schema import Column, Schema, find_column, normal
 
-_DATE_NAME = re.compile(r"(?i:(?<![a-z])(?:date|datum|fecha)(?![a-z]))|[a-z]Date\b|日期")
+_DATE_NAME = re.compile(
+    r"(?i:(?<![a-z])(?:date|datum|fecha)(?:time)?(?![a-z])|yymm|mmyy|ddyy|дата)|[a-z]Date\b|日[期付]"
+)
+_KINDS = {"i": "number", "u": "number", "f": "number", "b": "boolean", "M": "date"}
+_BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
 
 class ColumnReader:
-    """Reads the columns of one table, which share a decimal mark and an order of dates.
+    """Reads the named columns of one grid, which share a decimal mark and an order of dates.
 
-    `cells` is indexed by line. `like` fixes each column's kind, and settles what this file leaves
-    open. `notes` collects what a user should know.
+    `like` fixes each column's kind, and settles what this file leaves open.
     """
 
-    def __init__(
-        self, cells: pd.DataFrame, options: Options, separator: str | None, like: Schema | None
-    ) -> None:
-        self.cells, self.options, self.separator, self.like = cells, options, separator, like
-        self.notes: list[str] = []
+    def __init__(self, grid: Grid, options: Options, like: Schema | None = None) -> None:
+        self.grid, self.options, self.like = grid, options, like
+        self.notes, self.known = grid.notes, like.columns if like else {}
         self.missing = [str(value) for value in (*options.missing, *(like.missing if like else ()))]
-        self.as_text = {find_column(name, cells.columns) for name in options.text}
-        self.decimal = options.decimal  # Once numbers are read, the mark that they had.
+        self.as_text = {find_column(name, grid.cells.columns) for name in options.text}
 
-    def read(self, name: str, may_be_numbers: bool = True) -> tuple[pd.Series, Column]:
-        known = self.like.columns[name] if self.like else None
+    def read(self, name: str) -> tuple[pd.Series, Column]:
+        known, values = self.known.get(name), self.grid.cells[name]
+        kind = _KINDS.get(values.dtype.kind)
+        if kind and name not in self.as_text and (not known or known.kind == kind):
+            if kind == "date":
+                values = pd.to_datetime(values, utc=True).dt.tz_convert(None).dt.as_unit("us")
+            return self._without_markers(name, values), Column(kind)
+        values, column = self.parse(name, known)
+        if column.kind != "text" and values.hasnans:
+            line = values.isna().idxmax()
+            cell = quoted(self.grid.cells[name][line])
+            raise TableError(
+                f"Line {line}: {cell} is not a {column.kind} like the rest of column "
+                f"{quoted(name)}{' in training' if known else ''}. Correct it, count it as empty "
+                f"with --missing {cell}, or "
+                + (f"use --skip-lines {line}." if known else f"use --text {quoted(name)}.")
+            )
+        if known and values.empty:
+            self.notes.append(f"Column {quoted(name)} has no values.")
+        return _narrowed(self._without_markers(name, values).reindex(self.grid.cells.index)), column
+
+    def parse(self, name: str, known: Column | None) -> tuple[pd.Series, Column]:
+        """The values of the cells that are not missing, with NaN for each that does not fit."""
         cells = self._values(name)
         kind = known.kind if known else self._likely_kind(name, cells)
-        if kind == "number" and not known and not may_be_numbers:
-            kind = "text"
-        if known and cells.empty:
-            self.notes.append(f"Column {quoted(name)} has no values.")
         if kind == "text":
-            return self._text(name, known)
+            return self.labels(name, known)
         notes_before = len(self.notes)
         if kind == "number":
             values, column = self._numbers(name, cells, known)
         elif kind == "date":
             values, column = self._dates(name, cells, known)
         else:
-            values = cells.str.lower().map({"true": True, "false": False}).astype("boolean")
-            column = Column("boolean")
-        if values.isna().any():
-            if not known and self._is_mixed(name, cells, values.notna(), kind):
-                del self.notes[notes_before:-1]  # They said how its numbers were read.
-                return self._text(name, None)
-            line = values.isna().idxmax()
-            raise TableError(
-                f"Line {line}: {quoted(cells[line])} is not a {kind} like the rest of column "
-                f"{quoted(name)}{' in training' if known else ''}. Correct it, count it as empty "
-                f"with --missing {quoted(cells[line])}, or "
-                + (f"use --skip-lines {line}." if known else f"use --text {quoted(name)}.")
-            )
-        if kind == "number":
-            values = self.without_markers(name, values)
-        return _narrowed(values.reindex(self.cells.index)), column
+            values, column = cells.str.lower().map(_BOOLEANS).astype("boolean"), Column(kind)
+        if values.hasnans and not known and self._is_mixed(name, cells, values.notna(), kind):
+            del self.notes[notes_before:-1]  # They said how its numbers were read.
+            return self.labels(name, None)
+        return values, column
 
-    def _values(self, name: str) -> pd.Series:
-        cells = self.cells[name]
-        empty = _among(cells, MISSING_VALUE)
-        if self.missing:
-            empty |= cells.isin(self.missing)
+    def ambiguity(self, name: str, line: int, problem: str, options: list[str]) -> ValueError:
+        cell = f"{quoted(self.grid.cells[name][line])} in column {quoted(name)}"
+        return TableError(f"Line {line}: {cell} {problem}. Say which with {' or '.join(options)}.")
+
+    def _values(self, name: str, gaps: str = MISSING_VALUE) -> pd.Series:
+        cells = self.grid.cells[name].astype(TEXT).fillna("")
+        empty = ~cells.str.match("-?[0-9]")  # The longer pattern takes time even to compile.
+        empty = cells.str.fullmatch(f"(?i:{gaps})") if empty.any() else empty
+        empty = empty | cells.isin(self.missing) if self.missing else empty
         return cells[~empty] if empty.any() else cells
 
     def _likely_kind(self, name: str, cells: pd.Series) -> str:
         if name in self.as_text:
             return "text"
         if cells.empty:
-            return "number" if _among(self.cells[name], MISSING).all() else "text"
+            return "number" if self._values(name, f"{MISSING}|:.*").empty else "text"
         sample = cells.iloc[:: 1 + len(cells) // 200].tolist()
         # Counted once each as well, so that numbers show among many cells of "unknown".
         for counted in (sample, set(sample)):
             kinds = Counter(map(kind_of, counted))
             kind, count = kinds.most_common(1)[0]
             if kind in ("number", "date", "boolean") and count > kinds.total() / 2:
-                return "text" if kind == "number" and are_codes(cells) else kind
+                return self._kind_of_digits(name, cells) if kind == "number" else kind
         return "text"
+
+    def _kind_of_digits(self, name: str, cells: pd.Series) -> str:
+        if _DATE_NAME.search(name) and not any(d.hasnans for d in dates.readings(cells).values()):
+            return "date"
+        return "text" if self.grid.is_declared or are_codes(name, cells) else "number"
 
     def _is_mixed(self, name: str, cells: pd.Series, fits: pd.Series, kind: str) -> bool:
         """Tell codes such as 113803 and PC 17599, or 2 and 3+, from values with a stray word."""
         others = cells[~fits]
         few_levels = cells[fits].nunique() <= 12 and len(others) >= 2 * others.nunique()
         many_others = fits.mean() < 0.9 and others.nunique() > 2
-        if (
-            kind == "number"
-            and Numbers.from_cells(others).digits.str.fullmatch(r"\d+[.,]\d+").any()
-        ):
+        digits = Numbers.from_cells(others).digits
+        if kind == "number" and digits.str.fullmatch(r"\d+[.,]\d+").any():
             return False  # Measurements, with two decimal marks or two units.
         if not (few_levels or many_others or not fits.any()):
             return False
@@ -105,16 +118,15 @@ class ColumnReader:
         )
         return True
 
-    def _text(self, name: str, known: Column | None) -> tuple[pd.Series, Column]:
-        cells = self.cells[name]
-        empty = _among(cells, MISSING) | cells.isin(self.missing)
-        empty &= ~cells.isin(WORDS)
+    def labels(self, name: str, known: Column | None) -> tuple[pd.Series, Column]:
+        cells = self.grid.cells[name].astype(TEXT).fillna("")
+        empty = ~cells.index.isin(self._values(name, MISSING).index) & ~cells.isin(WORDS)
         among_codes = bool(cells[~empty].str.fullmatch("[A-Z]{2}").all())
         column = known or Column("text", na_is_a_code=among_codes)
         if column.na_is_a_code and "NA" not in self.missing:
             empty &= cells != "NA"
-        cells = cells.mask(empty)
-        return as_text(cells if known or name in self.as_text else self._one_case(cells)), column
+        cells = cells[~empty] if known or name in self.as_text else self._one_case(cells[~empty])
+        return pd.Series(cells.to_numpy(object), cells.index), column  # pandas' usual text type.
 
     def _one_case(self, cells: pd.Series) -> pd.Series:
         """Make Male and male one label. Short codes, such as the genotypes AA and Aa, differ."""
@@ -130,18 +142,20 @@ class ColumnReader:
             and label in (label.lower(), label.upper(), label.title(), label.capitalize())
             and (spelling := usual.setdefault(normal(label), label)) != label
         }
-        for label, spelling in list(changes.items())[:3]:
-            self.notes.append(
-                f"In column {quoted(cells.name)}, {quoted(label)} is read as {quoted(spelling)}. "
-                f"--text {quoted(cells.name)} keeps every label as it is written."
-            )
+        if changes:
+            pairs = listed((f"{quoted(old)} as {quoted(new)}" for old, new in changes.items()), 3)
+            self.notes.append(f"Column {quoted(cells.name)} reads {pairs}. --text keeps them.")
         return cells.replace(changes) if changes else cells
 
     def _numbers(
         self, name: str, cells: pd.Series, known: Column | None
     ) -> tuple[pd.Series, Column]:
-        numbers = Numbers.from_cells(cells)
-        values, unit = numbers.values(self._decimal_mark(name, numbers))
+        typed = np.isin(cells.index, self.grid.typed.get(name, []))
+        numbers = Numbers.from_cells(cells[~typed] if typed.any() else cells)
+        mark = self.options.decimal or numbers.own_mark() or self._likely_mark(name, numbers, known)
+        if typed.any():  # They say nothing about the mark, and keep their values under either.
+            numbers = Numbers.from_cells(cells.mask(typed, cells.str.replace(".", mark or ".")))
+        values, unit = numbers.values(mark or ".")
         if unit == "%" and re.search("[%％]", name):
             unit = ""  # The column is in percent, with or without the sign.
         elif unit == "%":  # A spreadsheet holds 12% as 0.12, so its CSV and xlsx files agree.
@@ -154,99 +168,70 @@ class ColumnReader:
             )
         if unit:
             self.notes.append(f"Column {quoted(name)} is read as numbers in {unit}.")
-        named_as_date = not known and len(values) and _DATE_NAME.search(name)
-        if named_as_date and (days := dates.from_numbers(values)) is not None:
-            self.notes.append(
-                f"Column {quoted(name)} is read as dates: {cells.iloc[0]} is "
-                f"{days.iloc[0]:%Y-%m-%d}. Rename the column to keep its numbers."
-            )
-            return days, Column("date")
-        return values, Column("number", unit)
+        return values, Column("number", unit, decimal=mark)
 
-    def _decimal_mark(self, name: str, numbers: Numbers) -> str:
-        if self.options.decimal:
-            return self.options.decimal
-        if mark := numbers.own_mark():
-            self.decimal = mark
-            return mark
-        undecided = numbers.undecided()
+    def _likely_mark(self, name: str, numbers: Numbers, known: Column | None) -> str | None:
+        """The decimal mark of a column that proves none, if it matters."""
+        undecided, separator = numbers.undecided(), self.grid.separator
         if undecided.empty:
-            return "."
+            return None
         has_commas = undecided.str.contains(",").any()
-        if self.separator is None and not has_commas and "," not in self._marks:
-            return "."  # A workbook stores its numbers with a point. Only typed text may differ.
-        marks = self._marks
-        if not marks and self.like and self.like.decimal and self.like.separator == self.separator:
-            marks = {self.like.decimal}
-        if len(marks) == 1 and (self.separator or has_commas):
-            (mark,) = marks
-            # Beside 955, a 1,056 may be thousands even where other columns have decimal commas.
-            beside_hundreds = numbers.digits.str.fullmatch(r"[1-9]\d\d").any()
-            if not (mark == "," and has_commas and beside_hundreds):
-                return mark
-        if not has_commas and self.separator != ";" and not self._marks:
-            if self.separator != ",":
+        marks = self._proven & {".", ","}
+        if not marks and known and self.like and self.like.separator == separator:
+            marks = set(known.decimal or self.like.decimal or "")
+        # Beside 955, a 1,056 may be thousands even where other columns have decimal commas.
+        beside_hundreds = has_commas and numbers.digits.str.fullmatch(r"[1-9]\d\d").any()
+        if len(marks) == 1 and (separator or has_commas) and not ("," in marks and beside_hundreds):
+            return min(marks)
+        if not has_commas and separator != ";" and "," not in self._proven:
+            if separator != ",":
                 self.notes.append(
                     f"In column {quoted(name)}, {undecided.iloc[0]} is read with a decimal point. "
                     "If points separate thousands, pass --decimal ','."
                 )
             return "."
-        raise TableError(
-            f"Line {undecided.index[0]}: {quoted(undecided.iloc[0])} in column {quoted(name)} has "
-            "either three decimals or a thousands separator. Name the decimal mark with "
-            "--decimal '.' or --decimal ','."
-        )
-
-    def _columns_of(self, kind: str) -> list[pd.Series]:
-        names = [name for name in self.cells if self.cells[name].dtype == TEXT]
-        columns = {name: self._values(name) for name in names}
-        return [cells for name, cells in columns.items() if self._likely_kind(name, cells) == kind]
+        problem = "has either three decimals or a thousands separator"
+        raise self.ambiguity(name, undecided.index[0], problem, ["--decimal '.'", "--decimal ','"])
 
     @cached_property
-    def _marks(self) -> set[str]:
-        """The decimal marks that the table's columns prove."""
-        marks = (Numbers.from_cells(cells).own_mark() for cells in self._columns_of("number"))
-        return {mark for mark in marks if mark}
-
-    @cached_property
-    def _orders(self) -> set[str]:
-        """The orders of day and month that the table's columns prove."""
-        each = (dates.possible_orders(c, dates.readings(c)) for c in self._columns_of("date"))
-        return {orders[0] for orders in each if len(orders) == 1}
+    def _proven(self) -> set[str]:
+        """The decimal marks, and the orders of day and month, that the table's columns prove."""
+        proven = set()
+        for name in self.grid.cells.select_dtypes(exclude=["number", "datetime", "datetimetz"]):
+            cells = self._values(name).drop(self.grid.typed.get(name, []), errors="ignore")
+            kind = self._likely_kind(name, cells)
+            if kind == "number" and (mark := Numbers.from_cells(cells).own_mark()):
+                proven.add(mark)
+            elif kind == "date" and not cells.str.isdigit().all():
+                readings = dates.readings(cells, self.known.get(name))
+                proven.update(readings if len(readings) == 1 else ())
+        return proven
 
     def _dates(self, name: str, cells: pd.Series, known: Column | None) -> tuple[pd.Series, Column]:
-        if known and len(cells) and cells.str.fullmatch(r"\d+\.?\d*").all():
-            days = dates.from_numbers(cells.astype(float))
-            if days is not None:
-                return days, known
-        readings = dates.readings(cells)
-        orders = dates.possible_orders(cells, readings)
-        first = readings[orders[0]]
-        if not self.options.date_order and all(first.equals(readings[o]) for o in orders):
-            return first, Column("date", date_order=orders[0] if len(orders) == 1 else None)
-        order = self.options.date_order
-        if order is None and len(proven := self._orders.intersection(orders)) == 1:
-            order = proven.pop()
-        if order is None and known and known.date_order in orders:
-            order = known.date_order
-        if order is None:
-            other = next(readings[o] for o in orders if not first.equals(readings[o]))
-            line = (first.ne(other) & first.notna()).idxmax()
-            raise TableError(
-                f"Line {line}: {quoted(cells[line])} in column {quoted(name)} could be "
-                f"{first[line].date()} or {other[line].date()}. Say which with "
-                + " or ".join(f"--date-order {order}" for order in orders)
-                + "."
+        readings = dates.readings(cells, known, self.options.date_order)
+        first, *others = readings.values()
+        order = None if others else min(readings)
+        if other := [reading for reading in others if not reading.equals(first)]:
+            proven = self._proven & readings.keys()
+            order = min(proven) if len(proven) == 1 else known.date_order if known else None
+            if order not in readings:
+                line = (first.ne(other[0]) & first.notna()).idxmax()
+                problem = f"could be {first[line].date()} or {other[0][line].date()}"
+                raise self.ambiguity(name, line, problem, [f"--date-order {o}" for o in readings])
+            first = readings[order]
+        if not known and kind_of(cells.iloc[0]) == "number":
+            self.notes.append(
+                f"Column {quoted(name)} is read as dates: {cells.iloc[0]} is "
+                f"{first.iloc[0].date()}. Rename the column to keep its numbers."
             )
-        return readings[order], Column("date", date_order=order)
+        return first, Column("date", date_order=order, has_points=dates.have_points(cells))
 
-    def without_markers(self, name: str, values: pd.Series) -> pd.Series:
+    def _without_markers(self, name: str, values: pd.Series) -> pd.Series:
         """Empty the numbers that the user calls missing, and point out one that looks so."""
         if values.dtype.kind not in "iuf":
             return values
-        for marker in self.missing:
-            with suppress(ValueError):
-                values = values.mask(values == float(marker))
+        if self.missing:
+            values = values.mask(values.isin(pd.to_numeric(self.missing, errors="coerce")))
         lowest = values.min()
         if values.count() and lowest <= -99 and (count := (values == lowest).sum()) > 2:
             rest = values[values > lowest]
@@ -258,21 +243,10 @@ class ColumnReader:
         return values
 
 
-def _among(cells: pd.Series, words: set[str]) -> pd.Series:
-    """Which cells are one of these words, in any letter case."""
-    return cells.str.fullmatch(f"(?i:{'|'.join(map(re.escape, words))})")
-
-
-def as_text(cells: pd.Series) -> pd.Series:
-    """The cells in pandas' usual type for text, with NaN where one is missing."""
-    return pd.Series(cells.to_numpy(object, na_value=np.nan), cells.index)
-
-
 def _narrowed(values: pd.Series) -> pd.Series:
     """Use int64 and bool where nothing is missing, as pandas does."""
     if values.dtype == "boolean" and not values.hasnans:
         return values.astype(bool)
     numbers = values.to_numpy()
-    if values.dtype == float and ((numbers == numbers.round()) & (abs(numbers) < 2**53)).all():
-        return values.astype(np.int64)
-    return values
+    is_whole = values.dtype == float and ((numbers % 1 == 0) & (abs(numbers) < 2**53)).all()
+    return values.astype(np.int64) if is_whole else values

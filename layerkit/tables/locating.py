@@ -3,12 +3,14 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from layerkit.tables.cells import kind_of
 from layerkit.tables.grid import Grid, usual_width
+from layerkit.tables.headers import joined
 from layerkit.tables.options import TableError, lines, quoted
 from layerkit.tables.schema import Schema, folded
 from layerkit.tables.totals import Totals
@@ -38,9 +40,13 @@ def _share_a_cell(row: Row, other: Row) -> bool:
     return any(ours and ours == theirs for ours, theirs in zip(row.cells, other.cells, strict=True))
 
 
-def _groups_columns(above: Row, row: Row) -> bool:
-    """In a header of merged cells, a name spans either both rows or several columns."""
-    return _share_a_cell(above, row) and len(above.filled) < len(row.filled)
+def _names_the_index(row: Row, levels: list[Row]) -> bool:
+    """Under the levels of a header, pandas names the first columns and leaves the rest empty."""
+    count = len(row.filled)
+    if len(levels) < 2 or count == row.width or row.kinds[:count] != ["text"] * count:
+        return False
+    top, last = levels[0].cells, levels[-1].cells
+    return sum(map(bool, last[:count])) <= 1 and bool(last[0] or not top[0])
 
 
 class Locator:
@@ -48,8 +54,7 @@ class Locator:
 
     def __init__(self, grid: Grid, header: bool | None, like: Schema | None) -> None:
         self.grid, self.header, self.like = grid, header, like
-        self.notes: list[str] = []
-        self.width = usual_width(grid.widths.tolist())
+        self.width = usual_width(grid.widths)
         # Wide tables have short titles, and each of their rows takes long to judge.
         self.edge = _EDGE if self.width < 100 else _EDGE // 10
         self.head = self._rows(0, self.edge)
@@ -61,19 +66,17 @@ class Locator:
 
     def locate(self) -> tuple[list[str] | None, pd.DataFrame]:
         """Return the header's cells, if there is a header, and the data rows."""
-        header, start = self._find_start()
+        header, start = self._join_header() or self._find_start()
         end = self._find_end(start)
-        if start >= end:
-            raise TableError("It has a header but no rows of data.")
         body = self.grid.cells.iloc[start:end]
-        self._check_widths(header, body, self.grid.widths[start:end])
+        self._check_widths(header, body, np.array(self.grid.widths[start:end]))
         if totals := body.index[Totals(body).find(is_strict=self.header is None)].tolist():
-            self.notes.append(f"Left out {lines(totals)}: totals or averages of other rows.")
+            self.grid.notes.append(f"Left out {lines(totals)}: totals or averages of other rows.")
             body = body.drop(index=totals)
         return header.cells if header else None, body.iloc[:, : self.width]
 
     def _rows(self, start: int, end: int) -> list[Row]:
-        cells, widths = self.grid.cells.iloc[start:end], self.grid.widths[start:end].tolist()
+        cells, widths = self.grid.cells.iloc[start:end], self.grid.widths[start:end]
         return list(map(Row, cells.index.tolist(), widths, cells.to_numpy().tolist()))
 
     def _is_full(self, row: Row, regular: list[Row]) -> bool:
@@ -101,8 +104,37 @@ class Locator:
         fits = [index for index in present if row.kinds[index] == self.kinds[index]]
         return fits, [index for index in present if row.kinds[index] != self.kinds[index]]
 
+    def _join_header(self) -> tuple[Row, int] | None:
+        """A header of several rows, and the start of the data. Merged upper rows are sparse."""
+        for at in range(max(0, self.top - 2), self.top + 1) if self.header is None else ():
+            levels: list[Row] = []
+            for row, below in pairwise(self.head[at : at + 6]):
+                index = row.filled if _names_the_index(row, levels) else []
+                if index or not self._is_level(row, levels, below):
+                    break
+                levels.append(row)
+            names = len(levels) > 1 and joined([row.cells for row in levels], index)
+            if names and (not self.like or self._are_known(names)):
+                self._leave_out(self.head[:at], "above the header")
+                self._leave_out(levels[1:], "as part of the header")
+                return Row(levels[0].line, self.width, names), at + len(levels) + bool(index)
+        return None
+
+    def _is_level(self, row: Row, levels: list[Row], below: Row) -> bool:
+        """Whether a row labels the values. Numbers do so only for columns that are still alike."""
+        fits, misfits = self._compare(row)
+        if row.width != self.width or (levels and row.line > levels[-1].line + 1):
+            return False
+        are_years = all(_YEAR.fullmatch(row.cells[index]) for index in fits)
+        if not (fits and levels):
+            return bool(fits or misfits) and are_years and any(row.cells[1:])
+        columns = {tuple(level.cells[index] for level in levels) for index in fits}
+        are_alike = len(columns) < len(fits) or not all(map(any, columns))
+        return are_alike and (are_years or _names_the_index(below, [*levels, row]))
+
     def _find_start(self) -> tuple[Row | None, int]:
-        at = self._known_header()
+        rows = self.head if self.like and self.header is not False else []
+        at = next((at for at, row in enumerate(rows) if self._are_known(row.cells)), None)
         if at is None:
             at = self.top
             if self.header is None:
@@ -127,14 +159,9 @@ class Locator:
         (fits, misfits), (values, words) = self._compare(above), self._compare(row)
         return bool(misfits and values and not (fits or words or self._is_header(row)))
 
-    def _known_header(self) -> int | None:
-        if self.like is None or self.header is False:
-            return None
-        names = set(map(folded, self.like.columns))
-        for index, row in enumerate(self.head):
-            if len(names.intersection(map(folded, row.cells))) > len(names) / 2:
-                return index
-        return None
+    def _are_known(self, names: list[str]) -> bool:
+        known = set(map(folded, self.like.columns if self.like else ()))
+        return len(known.intersection(map(folded, names))) > len(known) / 2
 
     def _last_heading(self, at: int) -> int:
         """Pass over details such as `Author,Ann`, which can be as wide as a narrow table."""
@@ -147,20 +174,18 @@ class Locator:
             if fits or not misfits or row.is_rule:
                 continue
             apart = row.line > above.line + 1 or _COMMENT.match(above.filled[0])
+            # In a header of merged cells, a name spans either both rows or several columns.
+            is_grouped = _share_a_cell(above, row) and len(above.filled) < len(row.filled)
             if after_data:
                 is_followed = self._compare(self.head[index + 1])[0]
-                if (
-                    apart
-                    and is_followed
-                    and len(misfits) == len(self.kinds)
-                    and len(row.filled) > 1
-                ):
+                is_all_words = len(misfits) == len(self.kinds) and len(row.filled) > 1
+                if apart and is_followed and is_all_words:
                     raise TableError(
                         f"Line {row.line} looks like a header, but there is data above it. Keep "
                         "one table in the file, or leave out lines with --skip-lines. If line "
                         f"{row.line} is data, pass --header yes or --header no."
                     )
-            elif (apart or _groups_columns(above, row)) and len(misfits) > len(self.kinds) / 2:
+            elif (apart or is_grouped) and len(misfits) > len(self.kinds) / 2:
                 at = index
             elif index == at + 1:
                 raise TableError(
@@ -181,12 +206,8 @@ class Locator:
             if self.like or self.kinds:
                 return False  # Known names would have been found, and values have names too.
             # Only text to go by: a category comes up again in its column, and a name does not.
-            recurring = sum(
-                any(other.cells[index] == cell for other in self.sample)
-                for index, cell in enumerate(row.cells)
-                if cell
-            )
-            return recurring < len(row.filled) / 2
+            below = {cell for other in self.sample for cell in enumerate(other.cells) if cell[1]}
+            return len(below.intersection(enumerate(row.cells))) < len(row.filled) / 2
         if len(misfits) > len(fits) or self._numbers_are_names(row, fits, bool(misfits)):
             return True
         if len(fits) >= 3 * len(misfits):
@@ -264,7 +285,9 @@ class Locator:
             return True
         others = [other.cells[index] for other in self.sample if len(other.filled) > 2]
         others = others or [other.cells[index] for other in self.sample if other is not row]
-        if fits or text in others or (not is_ragged and self._has_a_category(row)):
+        fuller = (other for other in self.sample if len(other.filled) > len(row.filled))
+        has_a_category = not is_ragged and any(_share_a_cell(row, other) for other in fuller)
+        if fits or text in others or has_a_category:
             return False
         is_prose = len(text) > max(20, 2 * max(map(len, others), default=len(text)))
         if is_prose or (index in self.kinds and len(row.filled) == 1):
@@ -272,16 +295,12 @@ class Locator:
         # Such as `Exported,2024-01-31`.
         return set_apart and (len(row.filled) == 1 or (is_ragged and len(row.filled) == 2))
 
-    def _has_a_category(self, row: Row) -> bool:
-        """Whether one of a row's cells is also in that column of a fuller row."""
-        fuller = (other for other in self.sample if len(other.filled) > len(row.filled))
-        return any(_share_a_cell(row, other) for other in fuller)
-
     def _leave_out(self, rows: list[Row], where: str) -> None:
         for row in rows[:5]:
-            self.notes.append(f"Left out line {row.line}, {where}: {quoted(' '.join(row.filled))}")
+            text = quoted(" ".join(row.filled))
+            self.grid.notes.append(f"Left out line {row.line}, {where}: {text}")
         if rows[5:]:
-            self.notes.append(f"Left out lines {rows[5].line} to {rows[-1].line}, {where}.")
+            self.grid.notes.append(f"Left out lines {rows[5].line} to {rows[-1].line}, {where}.")
 
     def _check_widths(self, header: Row | None, body: pd.DataFrame, widths: np.ndarray) -> None:
         """Rows may differ only in empty fields at their ends, under no column."""
@@ -303,11 +322,8 @@ class Locator:
         wrong = (widths < least) | (widths > self.width)
         if wrong.any():
             line, width = body.index[wrong.argmax()], widths[wrong.argmax()]
-            fix = "Correct it"
-            if not header and wrong.argmax() == 0:
-                fix = "If it is the header, name every column or check --separator. Else correct it"
             raise TableError(
                 f"Line {line} has {width} field{'s' * int(width != 1)}, but the table has "
-                f"{self.width} ({self.grid.source}). {fix}, or leave it out with "
-                f"--skip-lines {line}."
+                f"{self.width} ({self.grid.source}). If it is the header, name every column or "
+                f"check --separator. Else correct it, or leave it out with --skip-lines {line}."
             )

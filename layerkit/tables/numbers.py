@@ -1,14 +1,20 @@
 """Read a column of numbers, whatever its decimal mark, digit groups, signs and unit."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from layerkit.tables.cells import CURRENCY, UNIT, plain_characters
+from layerkit.tables.cells import CURRENCY, FLAG, UNIT, plain_characters
 
 # 1.234 and 1,234 are each a little over one in some countries and over a thousand in others.
 _EITHER_WAY = r"[-+]?(?:\d+|[1-9]\d{0,2}[.,]\d{3})"
+_QUANTITY = re.compile(
+    r"(?i)(?:^|[^a-z])(?:(?:week)?day|doy|dd|month|mon?|mm|year|yr|yy|week|hour|hr|hh|min|minute"
+    r"|sec|second|quarter|age|count|qty|quantity|amount|score|tag|monat|stunde|jour|mois|d[ií]a"
+    r"|mes|hora)s?(?![a-z])(?!.*(?:id|code)$)|^[年月日时時分]份?$"
+)
 _NO_GROUP = r"(?:^[-+]?0|[0-9]{4})\.|\.(?:[0-9]{0,2}$|[0-9]{4}|[0-9]*[eE])"
 
 
@@ -36,13 +42,14 @@ class Numbers:
         cells = plain_characters(cells)
         # Accountants write $(5.00) or ($5.00) for a loss, and $- for zero.
         cells = cells.str.replace(rf"^({CURRENCY})?\s*\(([^-+]+)\)$", r"-\1\2", regex=True)
-        cells = cells.str.replace(rf"^({CURRENCY})\s*-$", r"\1 0", regex=True)
-        cells = cells.str.replace(rf"^-\s*({CURRENCY})$", r"0 \1", regex=True)
+        cells = cells.str.replace(rf"^({CURRENCY}) *-$|^- *({CURRENCY})$", r"\1\2 0", regex=True)
         cells = cells.str.replace(r"^([^-+]+)-$", r"-\1", regex=True)
         digits = cells.str.replace(rf"^(-?){CURRENCY}\s*", r"\1", regex=True)
-        digits = digits.str.replace(rf"([\d.])(?:{UNIT})$", r"\1", regex=True)
+        digits = digits.str.replace(rf"([\d.])(?:{UNIT}| {FLAG})$", r"\1", regex=True)
         units = cells.str.replace(r"[\d\s.,'+-]", "", regex=True).where(digits != cells, "")
-        return cls(digits, units)
+        # Beside a unit, the d of `5 d` is no flag. Nor is a lone s.
+        are_flags = units.str.fullmatch(FLAG).all() and not units.isin(["", "s"]).all()
+        return cls(digits, None if are_flags else units)
 
     def fits(self, mark: str) -> pd.Series:
         return self.digits.str.fullmatch(_pattern(mark)).astype(bool)
@@ -50,7 +57,8 @@ class Numbers:
     def own_mark(self) -> str | None:
         """The decimal mark that these cells prove, if they prove one."""
         if self.are_plain:
-            return "." if self.digits.str.contains(_NO_GROUP).any() else None
+            is_shown = any(re.search(_NO_GROUP, cell) for cell in self.digits.head(20))  # Usually.
+            return "." if is_shown or self.digits.str.contains(_NO_GROUP).any() else None
         telling = Numbers(self.digits[~self.digits.str.fullmatch(_EITHER_WAY)])
         point, comma = telling.fits(".").sum(), telling.fits(",").sum()
         if point != comma:
@@ -82,8 +90,10 @@ class Numbers:
         return values.where(self.units.isin([unit] if unit == "%" else [unit, ""])), unit
 
 
-def are_codes(cells: pd.Series) -> bool:
-    """Whether as numbers they would lose something: the zeros of 00501, or their last digits."""
-    if cells.str.fullmatch(r"\d{16,}").all():
+def are_codes(name: str, cells: pd.Series) -> bool:
+    """Whether as numbers they would lose something: 00501 its zeros, or 5 b its letter."""
+    if _QUANTITY.search(re.sub("([a-z])([A-Z])", r"\1 \2", name)) or "." in cells.iloc[0]:
+        return False  # Only the name tells a padded day from a department.
+    if cells.head(1000).str.fullmatch(r"\d{16,}|\d\d? [b-f]").all():
         return True
     return bool(cells.str.fullmatch(r"0\d+").any() and not cells.str.contains(r"[.,]\d|^-").any())

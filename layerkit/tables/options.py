@@ -25,11 +25,10 @@ class Options:
     text: Sequence[str] = ()  # Columns to leave as text.
 
     def __post_init__(self) -> None:
-        one_of("header", self.header, None, True, False)
         if self.header is not None and not isinstance(self.header, bool):
             raise ValueError(f"`header` must be True, False or None, not {self.header!r}.")
         one_of("decimal", self.decimal, None, ".", ",")
-        one_of("date_order", self.date_order, None, "dmy", "mdy", "ymd")
+        one_of("date_order", self.date_order, None, "dmy", "mdy", "ymd", "ym")
         if self.separator is not None and (len(self.separator) != 1 or self.separator in '"\r\n'):
             raise ValueError(f"`separator` must be one character, not {self.separator!r}.")
         for name in ("skip_lines", "missing", "text"):

@@ -1,21 +1,21 @@
 """From a path to a data frame."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pandas as pd
 
 from layerkit.tables import grid as limits
-from layerkit.tables.binary_files import read_parquet, read_workbook
-from layerkit.tables.cells import TEXT
 from layerkit.tables.columns import ColumnReader
+from layerkit.tables.grid import Grid
 from layerkit.tables.locating import Locator
 from layerkit.tables.options import Options, TableError, listed, quoted
-from layerkit.tables.schema import Column, Schema, find_column, folded
+from layerkit.tables.schema import Schema, find_column, folded
 from layerkit.tables.text_files import read_text
-
-_KINDS = {"i": "number", "u": "number", "f": "number", "b": "boolean", "M": "date"}
+from layerkit.tables.typed_files import read_parquet
+from layerkit.tables.unpacking import unpacked
+from layerkit.tables.workbooks import read_workbook
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Table:
 
 
 def read_table(path: str | os.PathLike[str], **options: Any) -> pd.DataFrame:
-    """Read CSV, TSV, whitespace-separated text, xlsx or Parquet into a data frame.
+    """Read separated text, a workbook, Parquet or ARFF, compressed or not, into a data frame.
 
     Titles, footers and empty rows are left out, and `frame.attrs["notes"]` lists what was. A file
     that could be read in two ways raises `TableError`, which names the line and the option that
@@ -51,115 +51,85 @@ def load_table(
     With `like`, the schema of an earlier table, its columns must be there and get the names and
     kinds that they had then. Other columns are only in `cells`.
     """
-    with open(path, "rb") as file:
-        try:
-            limits.check_size(os.fstat(file.fileno()).st_size, limits.MAX_BYTES, "bytes")
-            data = file.read(limits.MAX_BYTES + 1)  # A pipe does not tell its size.
-            limits.check_size(len(data), limits.MAX_BYTES, "bytes")
-            return _parse(data, options or Options(), like)
-        except TableError as error:
-            raise TableError(f"{os.fspath(path)}: {error}") from None
+    try:
+        with open(path, "rb") as file:
+            grid = _grid(file.read(limits.MAX_BYTES + 1), options or Options(), like)
+        return _parse(grid, options or Options(), like)
+    except TableError as error:
+        raise TableError(f"{os.fspath(path)}: {error}") from None
 
 
-def _parse(data: bytes, options: Options, like: Schema | None) -> Table:
-    if data.startswith(b"PAR1") and b"\0" in data:
-        return _from_parquet(read_parquet(data), options, like)
-    if data.startswith(b"\xd0\xcf\x11\xe0"):
-        raise TableError("It is an old .xls workbook, or has a password. Save it as plain xlsx.")
-    if data.startswith(b"PK\3\4"):
-        grid = read_workbook(data, options)
-    else:
-        grid = read_text(data, options, like.separator if like else None)
-    locator = Locator(grid, options.header, like)
-    header, cells = locator.locate()
-    notes = grid.notes + locator.notes
-    cells = _named(cells, header, like, notes)
+def _grid(data: bytes, options: Options, like: Schema | None) -> Grid:
+    try:
+        data = unpacked(data, limits.MAX_BYTES)
+        if data.startswith(b"PAR1") and b"\0" in data:
+            return read_parquet(data)
+        if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
+            return read_workbook(data, options)
+    except (TableError, MemoryError):
+        raise
+    except Exception as error:  # Each library has errors of its own for a damaged file.
+        raise TableError(f"It is no intact xlsx, Parquet or packed file ({error}).") from error
+    return read_text(data, options, like.separator if like else None)
 
-    reader = ColumnReader(cells, options, grid.separator, like)
+
+def _parse(grid: Grid, options: Options, like: Schema | None) -> Table:
+    header: list[str] | None = list(map(str, grid.cells))
+    body = grid.cells.set_axis(range(grid.cells.shape[1]), axis="columns")
+    if not grid.is_declared:
+        header, body = Locator(grid, options.header, like).locate()
+    if body.empty:
+        raise TableError("It has no rows of data.")
+    names = _names(body, header, like, grid.notes)
+    cells = body[list(names)].rename(columns=names)
+    typed = {name: grid.typed.get(index, []) for index, name in names.items()}
+    reader = ColumnReader(replace(grid, cells=cells, typed=typed), options, like)
     read = {name: reader.read(name) for name in (like.columns if like else cells)}
     frame = pd.DataFrame({name: values for name, (values, _) in read.items()}, copy=False)
     columns = {name: column for name, (_, column) in read.items()}
-    schema = Schema(
-        list(cells), columns, header is not None, grid.separator, reader.decimal, reader.missing
-    )
-    return Table(frame, cells, schema, grid.source, grid.encoding, notes + reader.notes)
+    mark = next((column.decimal for column in columns.values() if column.decimal), options.decimal)
+    schema = Schema(list(cells), columns, bool(header), grid.separator, mark, reader.missing)
+    return Table(frame, cells, schema, grid.source, grid.encoding, grid.notes)
 
 
-def _from_parquet(frame: pd.DataFrame, options: Options, like: Schema | None) -> Table:
-    """Parquet has types of its own. Only a column that needs another is read as cells are."""
-    if frame.empty:
-        raise TableError("It has no rows of data.")
-    frame = _renamed(frame, like) if like else frame
-    written, cells = frame.copy(deep=False), frame.copy(deep=False)
-    reader = ColumnReader(cells, options, None, like)
-    columns = {}
-    for name in like.columns if like else list(frame):
-        kind = _KINDS.get(frame[name].dtype.kind)
-        if kind and name not in reader.as_text and (not like or like.columns[name].kind == kind):
-            if kind == "date":
-                frame[name] = (
-                    pd.to_datetime(frame[name], utc=True).dt.tz_convert(None).dt.as_unit("us")
-                )
-            frame[name], columns[name] = reader.without_markers(name, frame[name]), Column(kind)
-        else:
-            are_decimals = pd.api.types.infer_dtype(frame[name]) == "decimal"
-            cells[name] = frame[name].astype(TEXT).fillna("")
-            frame[name], columns[name] = reader.read(name, may_be_numbers=are_decimals)
-    schema = Schema(list(frame), columns, missing=reader.missing)
-    return Table(frame[list(columns)], written, schema, "Parquet", None, reader.notes)
-
-
-def _named(
+def _names(
     cells: pd.DataFrame, header: list[str] | None, like: Schema | None, notes: list[str]
-) -> pd.DataFrame:
-    """Name the columns, and drop those that have neither a name nor a value."""
+) -> dict[int, str]:
+    """The columns' names by position, less the columns that have neither a name nor a value."""
     used = [index for index in cells if (header and header[index]) or (cells[index] != "").any()]
     if like and (header is None or not (like.has_header or set(like.columns) <= set(header))):
-        return _named_by_position(cells, used[-1] + 1, like, notes)
+        notes.append("With no names to match, the columns are taken in the training order.")
+        return dict(enumerate(_names_in_training(cells, used[-1] + 1, like)))
     if header is None:
         notes.append("There is no header, so the columns are called column_1, column_2 and so on.")
-        return cells.iloc[:, : used[-1] + 1].rename(columns=lambda index: f"column_{index + 1}")
-    names: dict[str, None] = {}
-    taken = set(header)
+        return {index: f"column_{index + 1}" for index in range(used[-1] + 1)}
+    names: dict[str, int] = {}
     for index in used:
         name = written = " ".join(header[index].split()) or f"column_{index + 1}"
-        if name in names:
-            while name in names or name in taken:
-                name += f"_{index + 1}"
-            notes.append(
-                f"Column {index + 1} repeats the name {quoted(written)}: it is now {name}."
-            )
-        names[name] = None
-    cells = cells[used].set_axis(list(names), axis="columns")
-    return _renamed(cells, like) if like else cells
+        while name in names or (name != written and name in header):
+            name += f"_{index + 1}"
+        if name != written:
+            notes.append(f"Column {index + 1} repeats a name, so it is called {quoted(name)}.")
+        names[name] = index
+    spellings = _spellings_in_training(list(names), like) if like else {}
+    return {index: spellings.get(name, name) for name, index in names.items()}
 
 
-def _named_by_position(
-    cells: pd.DataFrame, used: int, like: Schema, notes: list[str]
-) -> pd.DataFrame:
-    without_target = [name for name in like.names if name != like.target]
-    for names in (like.names, without_target):
+def _names_in_training(cells: pd.DataFrame, used: int, like: Schema) -> list[str]:
+    for names in (like.names, [name for name in like.names if name != like.target]):
         if used <= len(names) <= cells.shape[1] and set(like.columns) <= set(names):
-            notes.append("With no names to match, the columns are taken in the training order.")
-            return cells.iloc[:, : len(names)].set_axis(names, axis="columns")
+            return names
     raise TableError(
         f"Line {cells.index[0]} has {used} fields and no names to match them by. The training file "
         f"had {len(like.names)} columns with the target: give them in that order, or add a header."
     )
 
 
-def _renamed(cells: pd.DataFrame, like: Schema) -> pd.DataFrame:
-    """Spell the columns as the earlier table did."""
-    others = [name for name in cells if name not in like.names]
-    absent = [name for name in like.columns if name not in cells]
+def _spellings_in_training(names: list[str], like: Schema) -> dict[str, str]:
+    others = [name for name in names if name not in like.names]
+    absent = [name for name in like.columns if name not in names]
     present = set(map(folded, others))
     lacking = [name for name in absent if folded(name) not in present]
-    if len(lacking) > 1:
+    if len(lacking) > 1 or (lacking and not others):  # Else a name may be misspelled.
         raise TableError(f"It lacks columns that the model needs: {listed(map(quoted, lacking))}.")
-    spellings = {}
-    for name in absent:
-        if not others:
-            raise TableError(f"There is no column {quoted(name)}, which the model needs.")
-        others.remove(written := find_column(name, others, by_position=False))
-        spellings[written] = name
-    return cells.rename(columns=spellings)
+    return {find_column(name, others, by_position=False): name for name in absent}

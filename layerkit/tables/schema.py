@@ -4,6 +4,7 @@ import difflib
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 from layerkit.tables.options import TableError, listed, quoted
 
@@ -14,6 +15,8 @@ class Column:
     unit: str = ""  # Written beside each number, such as "kg".
     date_order: str | None = None
     na_is_a_code: bool = False  # Among two-letter codes, NA is Namibia or North America.
+    decimal: str | None = None
+    has_points: bool = False  # Whether `date_order` was learned from dates like 01.31.2024.
 
 
 @dataclass
@@ -29,13 +32,9 @@ class Schema:
     target: str | None = None  # A later file without a header may leave this column out.
 
     @classmethod
-    def from_dict(cls, fields: dict[str, object]) -> "Schema":
-        schema = cls(**fields)  # type: ignore[arg-type]
-        schema.columns = {
-            name: Column(**column)  # type: ignore[arg-type]
-            for name, column in schema.columns.items()
-        }
-        return schema
+    def from_dict(cls, fields: dict[str, Any]) -> "Schema":
+        columns: Any = {name: Column(**column) for name, column in fields["columns"].items()}
+        return cls(**fields | {"columns": columns})
 
 
 def normal(text: str) -> str:
@@ -59,11 +58,7 @@ def find_column(wanted: str, names: Iterable[str], by_position: bool = True) -> 
     if by_position and wanted.isdecimal() and 1 <= int(wanted) <= len(names):
         return names[int(wanted) - 1]
     spellings = {folded(name): name for name in names}
-    nearest = difflib.get_close_matches(folded(wanted), spellings, n=1, cutoff=0.5)
-    if nearest:
+    advice = f"The columns are {listed(map(quoted, names))}."
+    if nearest := difflib.get_close_matches(folded(wanted), spellings, n=1, cutoff=0.5):
         advice = f"Did you mean {quoted(spellings[nearest[0]])}?"
-    else:
-        advice = f"The columns are {listed(map(quoted, names))}."
-    if not wanted.isascii() and not nearest:
-        advice += " If they are garbled, pass --encoding."
     raise TableError(f"There is no column {quoted(wanted)}. {advice}")

@@ -8,78 +8,58 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
-import charset_normalizer
+from chardet import EncodingEra, detect
 
 from layerkit.tables.cells import kind_of
 from layerkit.tables.grid import Grid, Record, stack, usual_width
 from layerkit.tables.options import Options, TableError, quoted
+from layerkit.tables.typed_files import read_arff
 
-# Given every encoding that exists, the detector takes a short GBK header for Korean.
-ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "gb18030", "cp1252"]
 SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar", " ": "space"}
-
-_BINARY = re.compile("[\x01-\x08\x10-\x19]|(?:\x00[^\x00]){3}")
-_NOT_TEXT = (
-    "It is not xlsx, Parquet or text in a common encoding. "
-    "Unpack it, save it as CSV or xlsx, or name its encoding with --encoding."
-)
-_FOREIGN = re.compile(r"\w{0,20}[^\x00-\x7f]\S{0,20}")
-_FOREIGN_BYTES = re.compile(rb"[\x80-\xff][0-9@-~\x80-\xff]*")
-_CHUNKS = 32
+_CONTROL = r"[\x00-\x08\x0e-\x19\x1b\x7f]"
 _MARKUP = re.compile(r'(?i)\s*(?:<(?:html|!doctype|table|\?xml)\b|\[?\s*\{\s*"[^"\n]*"\s*:)')
 
 
 def read_text(data: bytes, options: Options, expected_separator: str | None) -> Grid:
-    encoding = options.encoding
-    if encoding is None:
-        match = charset_normalizer.from_bytes(
-            _sample(data), steps=_CHUNKS, chunk_size=128, threshold=5, cp_isolation=ENCODINGS
-        ).best()
-        if match is None:
-            raise TableError(_NOT_TEXT)
-        encoding = match.encoding
-    try:
-        head = list(islice(_lines(data, encoding, options), 1000))
-        if _BINARY.search("".join(head)):
-            raise TableError(_NOT_TEXT)
-        if _MARKUP.match("".join(head[:5])):
-            raise TableError("It is HTML, XML or JSON. Save its table as CSV or xlsx.")
-        separator = options.separator or _find_separator(head, expected_separator)
-        cells, widths = stack(_records(_lines(data, encoding, options), separator))
-    except (UnicodeError, LookupError) as error:
-        raise TableError(f"It cannot be read as {encoding} ({error}). Check --encoding.") from None
+    encoding = options.encoding or _encoding(data)
+    head = list(islice(_lines(data, encoding, options), 1000))
+    if any(line.lower().split()[:1] == ["@relation"] for line in head):
+        return read_arff(list(_lines(data, encoding, options)))
+    if _MARKUP.match("".join(head[:5])):
+        raise TableError("It is HTML, XML or JSON. Save its table as CSV or xlsx.")
+    separator = options.separator or _find_separator(head, expected_separator)
+    cells, widths = stack(_records(_lines(data, encoding, options), separator))
+    damaged = cells.apply(lambda column: column.str.contains(_CONTROL)).any(axis="columns")
+    if line := damaged.any() and damaged.idxmax():
+        raise TableError(
+            f"Line {line} has a control character. Remove it, or pass --skip-lines {line}. If the "
+            "file is no text, save it as CSV, xlsx or Parquet."
+        )
     source = f"{SEPARATORS.get(separator, repr(separator))}-separated text, encoding {encoding}"
-    grid = Grid(cells, widths, source, encoding, separator)
-    if options.encoding is None and encoding in ("gb18030", "cp1252"):
-        for number, line in enumerate(_lines(data, encoding, options), start=1):
-            if not line.isascii() and (words := _FOREIGN.search(line)):
-                grid.notes.append(
-                    f"The encoding is a guess: line {number} reads {quoted(words[0])}. If that is "
-                    "garbled, pass --encoding with cp1252, gbk, cp1251, big5, shift_jis or another."
-                )
-                break
+    grid = Grid(cells, source, widths, encoding, separator)
+    is_guess = not (options.encoding or encoding.startswith(("utf", "ascii")))
+    if is_guess and (words := re.search(r"[^\x00-\x7f].{0,20}", data.decode(encoding))):
+        grid.notes.append(f"If {quoted(words[0])} is garbled, pass --encoding: it is a guess.")
     return grid
 
 
-def _sample(data: bytes) -> bytes:
-    """The words that encodings disagree about, which the digits of a table would drown.
-
-    They are repeated, since the detector does not judge a few characters. Plain letters stand
-    between them, and blank chunks follow, so that its doubts about odd words such as a lone Å do
-    not outweigh valid UTF-8.
-    """
-    if b"\0" in data[:1000]:  # Cutting out words would split characters of two or four bytes.
-        return data
-    found = islice(_FOREIGN_BYTES.finditer(data), 100_000)
-    words = b"".join(dict.fromkeys(data[max(0, m.start() - 1) : m.end()] + b" a " for m in found))
-    words *= 1 + 256 // (len(words) + 1)
-    return words.ljust(_CHUNKS * min(len(words) + 1, 2**20))
+def _encoding(data: bytes) -> str:
+    """Only the lines that are not ASCII tell encodings apart. Rows of digits would drown them."""
+    telling = b"".join(islice((line for line in io.BytesIO(data) if not line.isascii()), 10_000))
+    era, widen = EncodingEra.MODERN_WEB, bool(telling)  # Plain ASCII needs no wider encoding.
+    found = detect(telling or data, encoding_era=era, prefer_superset=widen, compat_names=False)
+    return (found["encoding"] or "latin-1").replace("-", "_")  # It shows any control characters.
 
 
 def _lines(data: bytes, encoding: str, options: Options) -> Iterator[str]:
-    for number, line in enumerate(io.TextIOWrapper(io.BytesIO(data), encoding), start=1):
-        is_skipped = number in options.skip_lines
-        yield "\n" if is_skipped else unicodedata.normalize("NFC", line.lstrip("\ufeff"))
+    try:
+        for number, line in enumerate(io.TextIOWrapper(io.BytesIO(data), encoding), start=1):
+            is_skipped = number in options.skip_lines
+            yield "\n" if is_skipped else unicodedata.normalize("NFC", line.lstrip("\ufeff"))
+    except (UnicodeError, LookupError) as error:
+        raise TableError(
+            f"It is not xlsx, Parquet or text in {encoding} ({error}). Check --encoding."
+        ) from None
 
 
 def _records(lines: Iterable[str], separator: str, strict: bool = True) -> Iterator[Record]:

@@ -12,11 +12,21 @@ from layerkit.tables.options import TableError, quoted
 
 # Valid both for `re` and for Arrow.
 _SUM = r"(?:grand |sub-? ?)?totals?|sum|(?:zwischen|gesamt)?summe|gesamt|итого"
-_SUM += r"|[合总總小]\s*[计計]|합계"
+_SUM += r"|[合总總小][ 　]*[计計]|합계"
 _MEAN = "average|avg|mean|mittelwert|durchschnitt|平均值?"
 _LABEL = rf"(?:.+ )?(?i:{_SUM}|{_MEAN})(?:[ :：].*)?"
 _BARE_LABEL = re.compile(rf"(?i)(?:{_SUM})[:：]?")
 _LABEL_COLUMNS = 5
+
+
+def _labels(body: pd.DataFrame) -> dict[int, str]:
+    """By position. A label in many rows is a category, such as Total beside Male and Female."""
+    labels: dict[int, str] = {}
+    for _, cells in body.iloc[:, :_LABEL_COLUMNS].items():
+        found = np.flatnonzero(cells.str.fullmatch(_LABEL))
+        if len(found) < len(cells) / 3 or len(found) == 1:
+            labels = dict(zip(found.tolist(), cells.iloc[found], strict=True)) | labels
+    return dict(sorted(labels.items()))
 
 
 class Totals:
@@ -24,18 +34,7 @@ class Totals:
 
     def __init__(self, body: pd.DataFrame) -> None:
         self.body = body
-        self.labels = self._labels()
-
-    def _labels(self) -> dict[int, str]:
-        """By position. A label in many rows is a category, such as Total beside Male and Female."""
-        labels: dict[int, str] = {}
-        for _, cells in self.body.iloc[:, :_LABEL_COLUMNS].items():
-            if not cells.str.contains(r"[^\x00-@]").any():  # No letters, which is quick to see.
-                continue
-            found = np.flatnonzero(cells.str.fullmatch(_LABEL))
-            if len(found) < len(cells) / 3 or len(found) == 1:
-                labels = dict(zip(found.tolist(), cells.iloc[found], strict=True)) | labels
-        return dict(sorted(labels.items()))
+        self.labels = _labels(body)
 
     @cached_property
     def _numbers(self) -> np.ndarray:
@@ -53,9 +52,10 @@ class Totals:
         last = len(self.body) - 1
         if last < 2:
             return []
+        label = self.labels.get(last, "")
+        is_last_bare = _BARE_LABEL.fullmatch(label) and list(self.labels.values()).count(label) == 1
         found = []
-        is_data = np.ones(len(self.body), bool)
-        is_data[list(self.labels)] = False
+        is_data = ~np.isin(np.arange(last + 1), list(self.labels))
         marks = [-1, *self.labels, last + 1]
         for before, at, after in zip(marks, marks[1:], marks[2:], strict=False):
             groups = [slice(before + 1, at), slice(at + 1, after)]
@@ -64,23 +64,19 @@ class Totals:
             if any(self._covers(at, self._numbers[rows][is_data[rows]]) for rows in groups):
                 found.append(at)
         if len(found) < len(self.labels) / 2:  # Chance, among the rows of a category.
-            found = [at for at in found if at == last and self._is_bare_and_single(at)]
+            found = [at for at in found if at == last and is_last_bare]
         elif len(found) == 1 and not self._is_outside(found[0]):  # Subtotals come in numbers.
             found = []
         if last not in self.labels and self._ends_with_unlabelled_sums():
             found.append(last)
-        if is_strict and last not in found and self._is_bare_and_single(last):
+        if is_strict and last not in found and is_last_bare:
             line = self.body.index[last]
             raise TableError(
-                f"Line {line} is called {quoted(self.labels[last])}, but is not the sum of the "
+                f"Line {line} is called {quoted(label)}, but is not the sum of the "
                 f"rows above. Pass --skip-lines {line} to leave it out, or --header yes (or no) "
                 "to read it as data."
             )
         return found
-
-    def _is_bare_and_single(self, at: int) -> bool:
-        label = self.labels.get(at, "")
-        return bool(_BARE_LABEL.fullmatch(label)) and list(self.labels.values()).count(label) == 1
 
     def _is_outside(self, at: int) -> bool:
         """Whether a row is the first, or only such rows follow it."""
@@ -92,11 +88,9 @@ class Totals:
         if not len(parts):
             return False
         if re.search(f"(?i){_MEAN}", label):
-            if not self._is_outside(at):
-                return False
             # An ordinary row can be near the mean, so every number must agree.
             agrees = self._agrees(at, pd.DataFrame(parts).mean().to_numpy(), 5e-3)
-            return len(agrees) > 0 and bool(agrees.all())
+            return self._is_outside(at) and len(agrees) > 0 and bool(agrees.all())
         agrees = self._agrees(at, np.nansum(parts, axis=0), 1e-3)
         # A row of totals may also hold a mean or a share, but `Total Recall` needs more proof.
         needed = 1 if len(parts) == 1 else 0 if _BARE_LABEL.fullmatch(label) else 0.5

@@ -177,3 +177,78 @@ def test_a_stray_date_is_an_error(stray, column):
 )
 def test_cells_as_spreadsheets_show_them(cells, expected, column):
     assert list(column(cells)) == expected
+
+
+@pytest.mark.parametrize(
+    "gap",
+    [":", ": c", ":z", ": @C", "*", "/", "---", "n.d.", "k.A.", "(NA)", "[x]", ".a", "#WERT!"],
+)
+def test_marks_that_statistical_offices_use_for_a_gap(gap, column):
+    np.testing.assert_array_equal(column(["1.5", gap, "3", gap]), [1.5, np.nan, 3, np.nan])
+    assert column(["Oslo", gap, "Lima"])[1] == gap
+
+
+def test_a_eurostat_file_with_flags(read):
+    frame = read(
+        "unit,geo\\TIME_PERIOD\t2019 \t2020 \t2021 \t2022 \t2023 \n"
+        "PC,AT\t1.5 \t2.5 p\t: \t7.5 p\t1 \n"
+        "PC,BE\t: c\t3 be\t: \t8 p\t2 \nPC,CZ\t4 e\t6.5 s\t: z\t9 p\t3 \n"
+    )
+    assert list(frame) == ["unit,geo\\TIME_PERIOD", "2019", "2020", "2021", "2022", "2023"]
+    expected = [[1.5, 2.5, np.nan, 7.5], [np.nan, 3, np.nan, 8], [4, 6.5, np.nan, 9]]
+    np.testing.assert_array_equal(frame.iloc[:, 1:5].to_numpy(float), expected)
+
+
+def test_a_letter_that_matters_is_no_flag(column):
+    assert column(["5 b", "5 c", "6 b"]).tolist() == ["5 b", "5 c", "6 b"]
+    with pytest.raises(TableError, match=r"'1\.5 d' is not a number"):
+        column(["2.5 h", "3 h", "1.5 d"])
+
+
+@pytest.mark.parametrize(
+    "name", ["day", "Month", "hour_of_day", "birthMonth", "AGE", "Amount", "Monat", "月"]
+)
+def test_a_padded_quantity_is_a_number(name, column):
+    assert column(["01", "02", "010"], name=name).tolist() == [1, 2, 10]
+
+
+@pytest.mark.parametrize("name", ["zip", "department", "county", "stage", "day_code", "MonthID"])
+def test_a_padded_code_stays_a_code(name, column):
+    assert column(["01", "02", "10"], name=name).tolist() == ["01", "02", "10"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["240312", "240313"], ["2024-03-12", "2024-03-13"]),
+        (["240312.0", "240,313"], ["2024-03-12", "2024-03-13"]),
+        (["45,322", "45322.5"], ["2024-01-31", "2024-01-31 12:00"]),
+        (["991231", "000103"], ["1999-12-31", "2000-01-03"]),
+        (["050312", "050313"], ["2005-03-12", "2005-03-13"]),
+        (["311299", "10199"], ["1999-12-31", "1999-01-01"]),
+        (["31012024", "01022024"], ["2024-01-31", "2024-02-01"]),
+        (["1312024", "2012024"], ["2024-01-31", "2024-02-01"]),
+        (["202401", "202412"], ["2024-01-01", "2024-12-01"]),
+        (["202401311830", "20240201063015"], ["2024-01-31 18:30", "2024-02-01 06:30:15"]),
+        (["20240131T183000Z", "20240201 06:30"], ["2024-01-31 18:30", "2024-02-01 06:30"]),
+        (["2024-01-31T18", "31 01 2024"], ["2024-01-31 18:00", "2024-01-31"]),
+        (["Thu Feb  1 18:30:00 2024"], ["2024-02-01 18:30"]),
+    ],
+)
+def test_compact_dates(cells, expected, column):
+    assert column(cells, name="<DATE>").tolist() == list(map(pd.Timestamp, expected))
+
+
+@pytest.mark.parametrize(
+    ("cells", "order", "first"),
+    [(["120324", "130324"], "dmy", "2024-03-12"), (["201003", "201004"], "ym", "2010-03-01")],
+)
+def test_compact_dates_with_two_readings_are_an_error(cells, order, first, column):
+    with pytest.raises(TableError, match=f"Line 2: .*--date-order {order}"):
+        column(cells, name="date")
+    assert column(cells, name="date", date_order=order)[0] == pd.Timestamp(first)
+
+
+def test_other_numbers_under_the_name_of_a_date_stay_numbers(column):
+    assert column(["1990", "2024"], name="date").tolist() == [1990, 2024]
+    assert column(["240312", "249999"], name="date").tolist() == [240312, 249999]

@@ -65,6 +65,51 @@ def test_one_word_tells_windows_1252_from_gbk(name, encoding, rows_before, read)
     assert read(text.encode(encoding))["name"].iloc[-1] == name
 
 
+@pytest.mark.parametrize(
+    ("header", "encoding"),
+    [
+        ("都道府県,人口", "shift_jis"),
+        ("①番号,髙さ", "cp932"),
+        ("都道府県,人口", "euc_jp"),
+        ("都道府県,人口", "iso2022_jp"),
+        ("지역,인구", "cp949"),
+        ("縣市,人口", "big5"),
+        ("Город,Население", "cp1251"),
+        ("Город,Население", "koi8_r"),
+        ("Temperature(°C),n", "cp1252"),
+        ("Cost £,n", "cp1252"),
+        ("Miejscowość,Ludność", "cp1250"),
+        ("Πόλη,Πληθυσμός", "cp1253"),
+        ("עיר,אוכלוסייה", "cp1255"),
+        ("จังหวัด,ประชากร", "cp874"),
+        ("town,people", "utf-16-le"),
+    ],
+)
+def test_a_short_header_above_many_numbers(header, encoding, read):
+    text = header + "\n" + "".join(f"{n},{n * 7}\n" for n in range(3000))
+    assert list(read(text.encode(encoding))) == header.split(",")
+
+
+@pytest.mark.parametrize("line", [1, 161, 2500])
+@pytest.mark.parametrize("row", ["Os\x01lo,1", "Oslo,1\x08", "Os\0lo,1", "Kö\x1bln,1", "\x7f,1"])
+def test_a_control_character_is_named_by_its_line(row, line, read):
+    rows = ["Lima,2"] * 3000
+    rows[line - 1] = row
+    with pytest.raises(TableError, match=f"Line {line} has a control character"):
+        read("\n".join(rows))
+    assert read("\n".join(rows), skip_lines=[line]).shape == (2999, 2)
+
+
+def test_a_control_character_among_the_few_words_that_tell_the_encoding(read):
+    with pytest.raises(TableError, match="Line 3 has a control character"):
+        read("Größe,n\nOslo,1\nKö\x01ln,2\n".encode("cp1252"))
+    assert read("town,note\nKöln,\0\nLima,x\n")["town"][0] == "Köln"
+
+
+def test_a_control_character_can_be_the_separator(read):
+    assert read("a\x01b\n1\x012\n", separator="\x01").to_dict("list") == {"a": [1], "b": [2]}
+
+
 @pytest.mark.parametrize("text", ["<html><table>\n<tr><td>1\n", '[\n {\n  "a": 1\n }\n]'])
 def test_markup_is_no_table(text, read):
     with pytest.raises(TableError, match="HTML, XML or JSON"):
@@ -79,7 +124,7 @@ def test_a_stray_quote_does_not_change_the_separator(read):
 def test_the_encoding_is_named_and_can_be_overridden(read):
     assert read("Größe,qualité,\n1,2,\n".encode("cp1252")).attrs["encoding"] == "cp1252"
     russian = "цена,вес\n1,2\n".encode("cp1251")
-    assert "a guess: line 1 reads '时间'" in read("时间 \n1\n".encode("gbk")).attrs["notes"][0]
+    assert "If '时间' is garbled" in read("时间\n1\n".encode("gbk")).attrs["notes"][0]
     assert list(read(russian, encoding="cp1251")) == ["цена", "вес"]
     for wrong in ("utf-8", "no such"):
         with pytest.raises(TableError, match="--encoding"):
@@ -156,6 +201,26 @@ def test_parquet_keeps_its_types(tmp_path):
     frame.assign(**extra).set_index("code").to_parquet(tmp_path / "t.parquet")
     expected = frame.assign(day=pd.Timestamp("2024-01-02").as_unit("us"), cost=1.5)
     pd.testing.assert_frame_equal(read_table(tmp_path / "t.parquet"), expected)
+
+
+@pytest.mark.parametrize(
+    ("indexed", "names"),
+    [
+        (lambda frame: frame.set_index("k", drop=False), ["k", "day", "x"]),
+        (lambda frame: frame.set_index(["k", "day"], drop=False), ["k", "day", "x"]),
+        (lambda frame: frame.set_index("day", append=True), ["day", "k", "x"]),
+        (lambda frame: frame.set_index("day").rename_axis(None), ["index", "k", "x"]),
+        (lambda frame: frame.set_index("k").assign(k=[8, 9]), ["k", "day", "x", "k_4"]),
+        (lambda frame: frame.set_axis([7, 3]), ["k", "day", "x"]),
+    ],
+)
+def test_a_parquet_index_is_a_column_if_it_adds_something(indexed, names, tmp_path):
+    days = pd.to_datetime(["2024-01-31", "2024-02-01"]).as_unit("us")
+    frame = pd.DataFrame({"k": [1, 2], "day": days, "x": [0.5, 1.5]})
+    indexed(frame).to_parquet(tmp_path / "t.parquet")
+    result = read_table(tmp_path / "t.parquet")
+    assert list(result) == names
+    pd.testing.assert_frame_equal(result.rename(columns={"index": "day"})[list(frame)], frame)
 
 
 @pytest.mark.parametrize(

@@ -124,7 +124,7 @@ def test_a_sparse_row_at_either_end_is_data(row, header, read):
         ("size,price,sold\n" + ROWS, "Line 1 has 3 fields.*If it is the header"),
         ("price\n1,5\n2,25\n3,5\n", "Line 1.* has 1 field"),
         (HEADER + ",m2,EUR,\n" + ROWS, "Lines 1 and 2 .*--skip-lines 2 for a row of units"),
-        ("Place,Sale,Sale,Sale\n" + CLEAN, "--skip-lines 1 for a row of groups"),
+        ("Place,Flat,Sale,Time\n" + CLEAN, "--skip-lines 1 for a row of groups"),
         (CLEAN + CLEAN, "[Ll]ines? (4 and )?5"),
         (CLEAN + "\n" + CLEAN, "Line 6"),
         (CLEAN + "Total,1,2,\n", "Line 5 is called 'Total'"),

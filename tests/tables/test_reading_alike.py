@@ -64,7 +64,7 @@ def test_an_empty_column_keeps_its_kind(later):
         (HEADER + "03/04/2024;3 lb;7;NA;\n", "is in lb, but in training it had kg"),
         (HEADER + "7;3;7;NA;\n", "Line 2: '7' is not a date"),
         ("Day;Wieght;Code;Land\n03/04/2024;1;7;NA\n", "no column 'Weight'. Did you mean 'Wieght'"),
-        ("Day;Code;Land\n03/04/2024;7;NA\n", "no column 'Weight', which the model needs"),
+        ("Day;Code;Land\n03/04/2024;7;NA\n", "columns that the model needs: 'Weight'"),
         (HEADER + ";1,056;7;NA;\n;955;7;NA;\n", "Line 2: '1,056'.*--decimal"),
         ("03/04/2024;1;7\n", "3 fields and no names"),
     ],
@@ -72,3 +72,18 @@ def test_an_empty_column_keeps_its_kind(later):
 def test_a_file_that_differs_is_refused(text, message, later):
     with pytest.raises(TableError, match=message):
         later(text)
+
+
+@pytest.mark.parametrize(
+    ("training", "cells", "first"),
+    [
+        ("01.31.2024", ["01.02.2024"], "2024-01-02"),
+        ("01/31/2024", ["01.02.2024"], "2024-02-01"),
+        ("99/01/15", ["22/01/15", "24/01/15"], "2022-01-15"),
+        ("311299", ["120324"], "2024-03-12"),
+        ("202401", ["201003"], "2010-03-01"),
+    ],
+)
+def test_dates_keep_the_order_of_training(training, cells, first, later):
+    text = "date,y\n" + "".join(f"{cell},1\n" for cell in cells)
+    assert later(text, f"date,y\n{training},1\n")["date"].iloc[0] == pd.Timestamp(first)
