@@ -121,8 +121,8 @@ class NetEstimator(BaseEstimator):  # type: ignore[misc]
             frame, targets, weights = frame[counted], targets[counted], weights[counted]
 
         decided = roles.decide(frame, named, self.column_roles)
-        used = [name for name, role in decided.items() if role.used]
-        order, weights = rows.distinct(frame[used], targets, weights)
+        frame = roles.read(frame, decided)
+        order, weights = rows.distinct(frame, targets, weights)
         self.encoder_ = TableEncoder(self.column_roles).learn(frame, named, decided, order)
         self.plain_inputs_ = self.model is not None
         self.metadata_: dict[str, Any] = {}

@@ -1,25 +1,16 @@
-"""Reading a column's cells as numbers, labels or dates, whatever its dtype."""
+"""A column's cells as an array of numbers, days or labels. `parsing` has read any text in them."""
 
 import datetime
-import re
-import warnings
-from collections.abc import Collection
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
 from layerkit.estimators.frames import Column
 from layerkit.parameter import Array
 
-# Among numbers and dates these mean a missing cell. In a category they are ordinary labels.
-BLANKS = frozenset({"", "?", "-", "--", ".", "na", "n/a", "#n/a", "nan", "nat", "null", "none"})
-ISO = "ISO8601"
 _SECONDS_PER_DAY = 86400
-_CHINESE_DATES = "%Y年%m月%d日", "%Y年%m月"
-_SHORT_YEAR_DATES = "%m/%d/%y", "%d/%m/%y"
 
 
 def labels(column: Column) -> tuple[Array, list[str]]:
@@ -51,76 +42,19 @@ def holds_numbers(column: Column) -> bool:
     return column.dtype.kind in "biufcm"
 
 
-def numbers(column: Column, blanks: Collection[str] = ()) -> Array:
-    """Return float64 values with NaN for missing cells. `blanks` are more words for those."""
+def numbers(column: Column) -> Array:
+    """Return float64 values with NaN for missing cells."""
     if column.dtype.kind in "cM":
         raise ValueError(f"Column '{column.name}' must hold real numbers, not {column.dtype}.")
     if column.dtype.kind == "m":
         column = column.dt.total_seconds()
-    if holds_numbers(column):
-        values: Array = column.to_numpy(np.float64, na_value=np.nan)
-    else:
-        codes, texts = labels(column)
-        values = _by_row(column, codes, texts, parse_numbers(texts), blanks, "a number")
+    values: Array = column.to_numpy(np.float64, na_value=np.nan)
     if (infinite := np.isinf(values)).any():
         raise ValueError(f"Column '{column.name}' holds infinity in row {infinite.argmax()}.")
     return values
 
 
-def days(column: Column, date_format: str, blanks: Collection[str] = ()) -> Array:
-    """Return days since 1970 by the local clock, with NaN for missing cells."""
-    if column.dtype.kind == "M":
-        return _days(pd.DatetimeIndex(column))
-    codes, texts = labels(column)
-    parsed = parse_days(texts, date_format)
-    if date_format != ISO and np.isnan(parsed).any():
-        parsed = np.where(np.isnan(parsed), parse_days(texts, ISO), parsed)
-    expected = "a date like 2020-12-31" if date_format == ISO else f"a date like {date_format}"
-    return _by_row(column, codes, texts, parsed, blanks, expected)
-
-
-def parse_numbers(texts: list[str]) -> Array:
-    """Return NaN for each text that is no number."""
-    return np.asarray(pd.to_numeric(np.array(texts, object), errors="coerce"), np.float64)
-
-
-def parse_days(texts: list[str], date_format: str) -> Array:
-    """Return NaN for each text that is no date in this format."""
-    local = pd.Series(texts, dtype=object).str.replace(
-        r"(:\d\d(?:\.\d+)?) ?(?:Z|[+-]\d\d:?\d\d)$", r"\1", regex=True
-    )
-    dates = pd.to_datetime(local, format=date_format, errors="coerce", utc=True)
-    return _days(pd.DatetimeIndex(dates))
-
-
-def date_formats(text: str) -> list[str]:
-    """Return the formats that a column with this text in it might have, the likeliest first."""
-    if not re.search(r"\d{4}\D|\D\d{4}|\d/\d+/\d", text):
-        return []
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        guesses = [guess_datetime_format(text, dayfirst=first) for first in (False, True)]
-    dated = [guess for guess in guesses if guess and re.search("%[mbB]", guess)]
-    return [ISO, *dated, *_CHINESE_DATES, *_SHORT_YEAR_DATES]
-
-
-def _days(dates: Any) -> Array:
-    seconds = dates.tz_localize(None).to_numpy().astype("datetime64[ms]") - np.datetime64(0, "s")
+def days(column: Column) -> Array:
+    """Return days since 1970, with NaN for missing cells."""
+    seconds = column.to_numpy().astype("datetime64[ms]") - np.datetime64(0, "s")
     return np.asarray(seconds / np.timedelta64(_SECONDS_PER_DAY, "s"))
-
-
-def _by_row(
-    column: Column,
-    codes: Array,
-    texts: list[str],
-    parsed: Array,
-    blanks: Collection[str],
-    expected: str,
-) -> Array:
-    for index in np.flatnonzero(np.isnan(parsed)):
-        if texts[index].lower() not in BLANKS and texts[index] not in blanks:
-            raise ValueError(
-                f"Column '{column.name}' holds {texts[index]!r} in row "
-                f"{(codes == index).argmax()}, which is not {expected}."
-            )
-    values: Array = np.append(parsed, np.nan)[codes]
-    return values

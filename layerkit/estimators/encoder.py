@@ -47,10 +47,11 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn each column's role, and its distribution or its labels."""
         frame, named = frames.as_frame(X)
-        return self.learn(frame, named, roles.decide(frame, named, self.column_roles), ALL)
+        decided = roles.decide(frame, named, self.column_roles)
+        return self.learn(roles.read(frame, decided), named, decided, ALL)
 
     def learn(self, frame: Frame, named: bool, decided: dict[str, Role], rows: Rows) -> Self:
-        """`fit`, on some rows of a frame whose roles are known."""
+        """`fit`, on some rows of a frame that was read by its roles."""
         self.roles_, self.named_ = decided, named
         self.scales_: dict[str, dict[str, Scale]] = {}
         self.labels_: dict[str, list[str]] = {}
@@ -97,10 +98,11 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return self.plain(self.match(X, type(self).__name__))
 
     def match(self, table: Any, owner: str) -> Frame:
-        """Return the table as a frame that has the columns to be read."""
+        """Return the columns that are used, with their text read as in training."""
         check_is_fitted(self)
         needed = [name for name, role in self.roles_.items() if role.used]
-        return frames.matched(table, list(self.roles_), needed, self.named_, owner)
+        frame = frames.matched(table, list(self.roles_), needed, self.named_, owner)
+        return roles.read(frame, self.roles_)
 
     def plain(self, frame: Frame, rows: Rows = ALL) -> Array:
         """`transform`, on some rows of a matched frame."""
@@ -142,10 +144,9 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return [name for name, parts in self.scales_.items() if parts[""].flagged]
 
     def _parts(self, frame: Frame, name: str, rows: Rows) -> Iterator[tuple[str, Array]]:
-        role = self.roles_[name]
-        if role.kind == roles.DATE:
-            return features.date_parts(cells.days(frame[name], role.date_format, role.blanks)[rows])
-        return iter([("", cells.numbers(frame[name], role.blanks)[rows])])
+        if self.roles_[name].kind == roles.DATE:
+            return features.date_parts(cells.days(frame[name])[rows])
+        return iter([("", cells.numbers(frame[name])[rows])])
 
     def _numbers(self, frame: Frame, rows: Rows) -> Iterator[tuple[Scale, Array]]:
         for name, scales in self.scales_.items():
@@ -179,7 +180,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def set_state(self, state: Config) -> Self:
         """Restore the result of `get_state`."""
         self.named_, self.labels_ = state["named"], dict(state["labels"])
-        self.roles_ = {name: Role(**role) for name, role in state["roles"]}
+        self.roles_ = {name: Role.from_dict(role) for name, role in state["roles"]}
         self.scales_ = {
             name: {part: Scale(**scale) for part, scale in parts} for name, parts in state["scales"]
         }

@@ -1,23 +1,23 @@
 """Deciding what each column is: a number, a category, a date, or something to leave out."""
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from layerkit.errors import one_of
-from layerkit.estimators import cells
+from layerkit.estimators import cells, version_1
 from layerkit.estimators.frames import Column, Frame
-from layerkit.parameter import Array
+from layerkit.estimators.parsing import NEARLY_ALL, FrameReader, Spelling
+from layerkit.tables import schema
 
 NUMBER, CATEGORY, DATE, LEFT_OUT = "number", "category", "date", "left out"
 IDENTIFIER, CONSTANT, EMPTY = (f"{LEFT_OUT}: {why}" for why in ("identifier", "constant", "empty"))
 
-_NEARLY_ALL = 0.95
 _FEWEST_FOR_IDENTIFIER = 10  # among fewer rows, any column may be unique by chance
-_SAMPLE = 200  # texts that are parsed to find out whether parsing them all is worth it
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(^|[\W_])(id|key|index|row|rownames?)$|^unnamed: 0$)|[a-z](Id|ID)$|[编序]号$"
 )
@@ -28,16 +28,48 @@ class Role:
     """What a column is, and how to read it.
 
     Attributes:
-        blanks: Stray words that training met among numbers or dates, and read as missing cells.
+        spelling: None for a category whose labels count as they are written.
+        date_format: Only in the files of the first release.
     """
 
     kind: str
-    date_format: str = cells.ISO
-    blanks: list[str] = field(default_factory=list)
+    spelling: Spelling | None = None
+    date_format: str | None = None
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> Self:
+        """Take what `dataclasses.asdict` gives, or gave in the first release."""
+        kind, date_format = fields["kind"], fields["date_format"]
+        if "spelling" in fields:
+            spelling = fields["spelling"]
+            return cls(kind, spelling and Spelling.from_dict(spelling), date_format)
+        if kind not in (NUMBER, DATE):
+            return cls(kind)
+        spelling = Spelling(schema.Column(kind), fields["blanks"])
+        return cls(kind, spelling, date_format if kind == DATE else None)
 
     @property
     def used(self) -> bool:
         return not self.kind.startswith(LEFT_OUT)
+
+    def read(self, column: Column) -> Column:
+        """Return the column with values in place of text. Times with a zone become UTC."""
+        if self.spelling is None or (self.kind == NUMBER and _is_typed(column)):
+            return column
+        if self.date_format:
+            column = version_1.with_dates(column, self.date_format, self.spelling.blanks)
+        if self.kind == DATE and column.dtype.kind != "M":
+            column = _years_as_dates(column)
+        if self.kind == DATE and column.dtype.kind == "M":
+            return column.dt.tz_convert(None) if column.dt.tz else column
+        return self.spelling.read(column)
+
+
+def read(frame: Frame, roles: Mapping[str, Role]) -> Frame:
+    """Return the columns that are used, each read as its role says."""
+    frame = frame.reset_index(drop=True)
+    columns = {name: role.read(frame[name]) for name, role in roles.items() if role.used}
+    return pd.DataFrame(columns, frame.index, copy=False)
 
 
 def decide(frame: Frame, named: bool, chosen: Mapping[str, str] | None) -> dict[str, Role]:
@@ -47,75 +79,70 @@ def decide(frame: Frame, named: bool, chosen: Mapping[str, str] | None) -> dict[
         one_of(f"column_roles['{name}']", kind, NUMBER, CATEGORY, DATE, LEFT_OUT)
         if name not in frame.columns:
             raise ValueError(f"`column_roles` names '{name}', but X has {list(frame.columns)}.")
-    roles = {name: _role(frame[name], chosen.get(name)) for name in frame.columns}
-    numbers = [name for name, role in roles.items() if role.kind == NUMBER and name not in chosen]
-    counters = [name for name in numbers if named and _counts_rows(frame[name], roles[name])]
+    frame = frame.reset_index(drop=True)
+    written = [name for name in frame.columns if _is_written(frame[name], chosen.get(name))]
+    reader = FrameReader(frame[written], blanks=[])
+    roles, counters = {}, []
+    for name, column in frame.items():
+        role = _likely_role(column, chosen.get(name), reader if name in written else None)
+        values = role.read(column)
+        roles[name] = role if name in chosen and not role.spelling else _if_of_use(role, values)
+        if roles[name].kind == NUMBER and name not in chosen and named and _counts_rows(values):
+            counters.append(name)
     # A counter that is all there is to learn from must be a measurement, such as a time step.
     if sum(role.used for role in roles.values()) > len(counters):
         roles |= {name: Role(IDENTIFIER) for name in counters}
     return roles
 
 
-def _role(column: Column, chosen: str | None) -> Role:
-    if chosen in (CATEGORY, LEFT_OUT):
-        return Role(chosen)
-    if column.dtype.kind == "M" or cells.holds_numbers(column):
-        kind = chosen or (DATE if column.dtype.kind == "M" else NUMBER)
-        if column.isna().all():
-            return Role(EMPTY)
-        return Role(CONSTANT if column.notna().all() and column.min() == column.max() else kind)
-    codes, texts = cells.labels(column)
-    counts = np.bincount(codes[codes >= 0], minlength=len(texts))
-    if not texts:
-        return Role(EMPTY)
-    if counts[0] == len(column):
-        return Role(CONSTANT)
-    declared = isinstance(column.dtype, pd.CategoricalDtype)
-    if chosen or not declared:
-        for role in _readings(texts, counts):
-            if chosen in (None, role.kind):
-                return role
-    unique = len(texts) >= max(_FEWEST_FOR_IDENTIFIER, _NEARLY_ALL * counts.sum())
-    return Role(chosen or (IDENTIFIER if unique else CATEGORY))
+def _is_typed(column: Column) -> bool:
+    return column.dtype.kind == "M" or cells.holds_numbers(column)
 
 
-def _readings(texts: list[str], counts: Array) -> Iterator[Role]:
-    """Yield the roles, of number and date, that fit nearly all of the cells."""
-    filled = [index for index, text in enumerate(texts) if text.lower() not in cells.BLANKS]
+def _is_written(column: Column, chosen: str | None) -> bool:
+    """Whether training has to find out how this column is spelled."""
+    if chosen:
+        return chosen in (NUMBER, DATE) and not _is_typed(column)
+    return not (_is_typed(column) or isinstance(column.dtype, pd.CategoricalDtype))
+
+
+def _likely_role(column: Column, chosen: str | None, reader: FrameReader | None) -> Role:
+    if reader:
+        spelling = Spelling.learn(reader, column.name, chosen)
+        return Role({"text": CATEGORY, "date": DATE}.get(spelling.column.kind, NUMBER), spelling)
+    if chosen in (CATEGORY, LEFT_OUT) or not _is_typed(column):
+        return Role(chosen or CATEGORY)
+    kind = chosen or (DATE if column.dtype.kind == "M" else NUMBER)
+    return Role(kind, Spelling(schema.Column(kind)))
+
+
+def _if_of_use(role: Role, values: Column) -> Role:
+    """Return the role, or the reason to leave out a column with these values."""
+    if role.kind != CATEGORY:
+        filled, distinct = values.count(), 1 + (values.count() and values.min() != values.max())
+    else:
+        codes, texts = cells.labels(values)
+        filled, distinct = (codes >= 0).sum(), len(texts)
+        if distinct >= max(_FEWEST_FOR_IDENTIFIER, NEARLY_ALL * filled):
+            return Role(IDENTIFIER)
     if not filled:
-        return
-    texts, counts = [texts[index] for index in filled], counts[filled]
-    sample = sorted(texts[:: -(-len(texts) // _SAMPLE)])
-
-    def strays(parsed: Array) -> list[str] | None:
-        failed = np.isnan(parsed)
-        fits = counts[~failed].sum() >= _NEARLY_ALL * counts.sum()
-        return sorted(texts[index] for index in np.flatnonzero(failed)) if fits else None
-
-    def is_code(text: str) -> bool:
-        return bool(re.fullmatch(r"0\d{2,}", text))
-
-    could_be_numbers = np.isfinite(cells.parse_numbers(sample)).any()
-    if could_be_numbers and not any(map(is_code, sample)):
-        blanks = strays(cells.parse_numbers(texts))
-        if blanks is not None:
-            yield Role(NUMBER, blanks=blanks)
-    formats = [
-        date_format
-        for date_format in cells.date_formats(sample[len(sample) // 2])
-        if np.isfinite(cells.parse_days(sample, date_format)).mean() >= 0.5
-    ]
-    fitting = {each: strays(cells.parse_days(texts, each)) for each in dict.fromkeys(formats)}
-    dates = [Role(DATE, each, blanks) for each, blanks in fitting.items() if blanks is not None]
-    yield from sorted(dates, key=lambda role: len(role.blanks))
+        return Role(EMPTY)
+    return Role(CONSTANT) if filled == len(values) and distinct == 1 else role
 
 
-def _counts_rows(column: Column, role: Role) -> bool:
+def _years_as_dates(column: Column) -> Column:
+    """A bare 2024 is a date only where the user says that the column holds dates."""
+    if all(re.fullmatch(r"\d{4}(\.0)?", str(cell)) for cell in column.dropna()):
+        return pd.to_datetime(column.astype("string").str[:4], format="%Y")
+    return column
+
+
+def _counts_rows(column: Column) -> bool:
     """Whether these are distinct whole numbers that are named like a key, or count from near 0.
 
     The rows may be a shuffled part of the table, so the numbers need not be in order or complete.
     """
-    values = cells.numbers(column, role.blanks)
+    values = cells.numbers(column)
     count = len(values)
     if count < _FEWEST_FOR_IDENTIFIER or (values != np.round(values)).any() or not column.is_unique:
         return False
