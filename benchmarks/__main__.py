@@ -6,6 +6,7 @@ import sys
 
 from benchmarks.report import hardware
 from benchmarks.suites import (
+    auto,
     busy,
     cluster,
     convolution,
@@ -15,6 +16,7 @@ from benchmarks.suites import (
     large,
     layers,
     memory,
+    own,
     predict,
     random,
     startup,
@@ -24,7 +26,7 @@ from benchmarks.suites import (
 
 SUITES = [
     *(training, features, random, convolution, layers),
-    *(predict, startup, interfaces, busy, memory, large, cluster, gradcheck, tables),
+    *(predict, startup, interfaces, own, auto, busy, memory, large, cluster, gradcheck, tables),
 ]
 AVX2 = {
     "LAYERKIT_CPU": "haswell",

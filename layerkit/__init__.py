@@ -12,14 +12,15 @@ from layerkit import (
     metrics,
     models,
     optimizers,
+    random,
     regularizers,
     utils,
 )
-from layerkit.einsum import einsum
-from layerkit.errors import CompileError, CompileWarning, DivergenceError
+from layerkit.core.einsum import einsum
+from layerkit.core.errors import CompileError, CompileWarning, DivergenceError
+from layerkit.core.parameter import Parameter
 from layerkit.layers import Input, Layer
 from layerkit.models import Model, Sequential
-from layerkit.parameter import Parameter
 
 __version__ = "0.1.0"
 
@@ -41,6 +42,7 @@ __all__ = [
     "metrics",
     "models",
     "optimizers",
+    "random",
     "regularizers",
     "utils",
 ]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from layerkit.layers import Activation
-from layerkit.layers.symbolic import Tensor
+from layerkit.layers.base.symbolic import Tensor
 
 
 class _Function(str):

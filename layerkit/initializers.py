@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from layerkit import random
-from layerkit.config import Configurable, resolve
-from layerkit.errors import number, one_of
-from layerkit.parameter import Array
+from layerkit.core import random
+from layerkit.core.config import Configurable, resolve
+from layerkit.core.errors import number, one_of
+from layerkit.core.parameter import Array
 
 Shape = tuple[int, ...]
 
@@ -29,7 +29,7 @@ class Initializer(Configurable):
 
 
 class Constant(Initializer):
-    """One number everywhere, or a given array."""
+    """`value` everywhere: one number, or an array."""
 
     def __init__(self, value: ArrayLike = 0.0) -> None:
         self.value = value
@@ -65,7 +65,7 @@ class Identity(Initializer):
 
 
 class RandomUniform(Initializer):
-    """Uniform on [minval, maxval)."""
+    """Uniform on [minval, maxval). A `seed` fixes the draw."""
 
     def __init__(self, minval: float = -0.05, maxval: float = 0.05, seed: int | None = None):
         self.minval, self.maxval, self.seed = minval, maxval, seed
@@ -75,7 +75,11 @@ class RandomUniform(Initializer):
 
 
 class RandomNormal(Initializer):
-    """Normal."""
+    """Normal, with this `mean` and `stddev`.
+
+    Args:
+        seed: Fixes the draw.
+    """
 
     def __init__(self, mean: float = 0.0, stddev: float = 0.05, seed: int | None = None) -> None:
         self.mean, self.stddev, self.seed = mean, stddev, seed
@@ -85,7 +89,7 @@ class RandomNormal(Initializer):
 
 
 class TruncatedNormal(RandomNormal):
-    """Normal, drawn again where it falls more than two standard deviations from the mean."""
+    """Normal, drawn again where it falls more than twice `stddev` from the `mean`."""
 
     def values(self, shape: Shape) -> Array:
         generator = random.generator(self.seed)
@@ -96,7 +100,7 @@ class TruncatedNormal(RandomNormal):
 
 
 class Orthogonal(Initializer):
-    """A random matrix with orthonormal rows or columns, times `gain`."""
+    """A random matrix with orthonormal rows or columns, times `gain`. A `seed` fixes the draw."""
 
     def __init__(self, gain: float = 1.0, seed: int | None = None) -> None:
         self.gain, self.seed = gain, seed
@@ -112,7 +116,13 @@ class Orthogonal(Initializer):
 
 
 class VarianceScaling(Initializer):
-    """Mean 0 and variance scale / n, where n counts a unit's inputs, its outputs, or their mean."""
+    """Mean 0 and variance scale / n, where n counts a unit's inputs, its outputs, or their mean.
+
+    Args:
+        mode: "fan_in", "fan_out" or "fan_avg".
+        distribution: "truncated_normal", "untruncated_normal" or "uniform".
+        seed: Fixes the draw.
+    """
 
     def __init__(
         self,

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from layerkit.errors import import_extra
+from layerkit.core.errors import import_extra
 
 if TYPE_CHECKING:
     from layerkit.callbacks import History
+    from layerkit.graph.topology import Topology
     from layerkit.models import Model
-    from layerkit.models.topology import Topology
 
 Destination = str | os.PathLike[str] | None
 
@@ -64,13 +64,13 @@ def plot_model(
     axes = figure.add_subplot(xlim=(-width / 2, width / 2), ylim=(0.5 - height, 0.5))
     axes.set_axis_off()
     boxes = {}
-    for node, (x, y) in place.items():
-        if isinstance(node, tuple):
+    for application, (x, y) in place.items():
+        if isinstance(application, tuple):
             continue
-        lines = [type(node.layer).__name__, *[node.layer.name] * show_layer_names]
-        lines += [str(tensor.shape) for tensor in node.outputs if show_shapes]
+        lines = [type(application.layer).__name__, *[application.layer.name] * show_layer_names]
+        lines += [str(tensor.shape) for tensor in application.outputs if show_shapes]
         style = {"boxstyle": "round,pad=0.4", "facecolor": "#e8f0fa", "edgecolor": "#456"}
-        boxes[node] = axes.text(
+        boxes[application] = axes.text(
             x, y, "\n".join(lines), ha="center", va="center", size=9, bbox=style, parse_math=False
         )
     for route in routes:
@@ -88,16 +88,19 @@ def plot_model(
 
 
 def _lay_out(topology: Topology) -> tuple[dict[Any, tuple[float, int]], list[list[Any]]]:
-    """Place nodes in rows. An edge gets a place of its own in each row that it passes."""
-    depth: dict[Any, int] = {tensor.node: 0 for tensor in topology.inputs.tensors}
+    """Place applications in rows. An edge gets a place of its own in each row that it passes."""
+    depth: dict[Any, int] = {tensor.application: 0 for tensor in topology.inputs.tensors}
     routes: list[list[Any]] = []
-    for node in topology.nodes:
-        sources = [tensor.node for tensor in node.inputs]
-        depth[node] = 1 + max(depth[source] for source in sources)
+    for application in topology.applications:
+        sources = [tensor.application for tensor in application.inputs]
+        depth[application] = 1 + max(depth[source] for source in sources)
         for source in sources:
-            bends = {(source, node, row): row for row in range(depth[source] + 1, depth[node])}
+            bends = {
+                (source, application, row): row
+                for row in range(depth[source] + 1, depth[application])
+            }
             depth |= bends
-            routes.append([source, *bends, node])
+            routes.append([source, *bends, application])
     above, rows = defaultdict(list), defaultdict(list)
     for start, end in (pair for route in routes for pair in itertools.pairwise(route)):
         above[end].append(start)

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from layerkit.config import Configurable, resolve
-from layerkit.errors import number
-from layerkit.parameter import Array
+from layerkit.core.config import Configurable, resolve
+from layerkit.core.errors import number
+from layerkit.core.parameter import Array
 
 
 class Regularizer(Configurable):

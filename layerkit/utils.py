@@ -3,13 +3,14 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from layerkit import checks, special
-from layerkit.config import custom_object_scope
-from layerkit.parameter import Array
+from layerkit.core import checks
+from layerkit.core.config import custom_object_scope
+from layerkit.core.parameter import Array
+from layerkit.core.random import set_random_seed
+from layerkit.data.py_dataset import PyDataset
+from layerkit.ops import special
 from layerkit.plots import plot_model
-from layerkit.random import set_random_seed
 from layerkit.training.cluster import on_dask
-from layerkit.training.py_dataset import PyDataset
 
 __all__ = [
     "PyDataset",

@@ -3,7 +3,7 @@
 import inspect
 
 import layerkit as lk
-from layerkit.config import Configurable
+from layerkit.core.config import Configurable
 
 
 def constructors():
@@ -19,13 +19,6 @@ def constructors():
 
 def arguments_of(cls):
     """The default of each argument, also of those that `**options` passes to a base class."""
-    arguments = {}
-    for base in cls.__mro__[:-1]:
-        if "__init__" in vars(base):
-            _, *own = inspect.signature(base.__init__).parameters.values()
-            for p in own:
-                if p.kind is not p.VAR_KEYWORD:
-                    arguments.setdefault(p.name, "required" if p.default is p.empty else p.default)
-            if not any(p.kind is p.VAR_KEYWORD for p in own):
-                break
-    return arguments
+    parameters = inspect.signature(cls).parameters.values()
+    named = (p for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL))
+    return {p.name: "required" if p.default is p.empty else p.default for p in named}

@@ -68,9 +68,8 @@ def test_the_reference_names_everything_public():
     names = set().union(*map(public_names, modules))
     # What one part of the package needs from another.
     plumbing = {
-        *("ensure_built", "family", "get_state", "graph", "index_limit", "needs_dx", "nest"),
-        *("nodes", "own_weights", "predictor", "promises", "recipe", "require_initialized"),
-        *("require_topology", "set_state", "sublayers"),
+        *("ensure_built", "family", "get_state", "index_limit", "nest", "own_weights", "recipe"),
+        *("require_initialized", "require_topology", "set_state", "sublayers"),
     }
     names |= {name for name in dir(lk.Sequential) if not name.startswith("_")} - plumbing
     code = " ".join(re.findall(r"`([^`]+)`", read(ROOT / "docs" / "api.md")))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from layerkit.callbacks.past import Logs as Logs
+from layerkit.core import describing
 
 if TYPE_CHECKING:
     from layerkit.models.model import Model
@@ -31,6 +33,14 @@ class Callback:
 
     model: Model
     params: dict[str, Any]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        describing.spell_out_arguments(cls)
+
+    def __repr__(self) -> str:
+        names = inspect.signature(type(self)).parameters
+        return describing.as_call(type(self), {n: vars(self)[n] for n in names if n in vars(self)})
 
     def set_model(self, model: Model) -> None:
         self.model = model
@@ -102,12 +112,6 @@ class CallbackList:
                     )
             callback.set_model(model)
             callback.set_params(params or {})
-        # Users' code may change anything, so the model is looked at again after it has run.
-        self.run_users_code = any(
-            not type(callback).__module__.startswith("layerkit.")
-            or any(callable(value) for name, value in vars(callback).items() if name != "model")
-            for callback in self.callbacks
-        )
         self.watch_batches = any(
             getattr(getattr(callback, hook), "__func__", None) is not getattr(Callback, hook)
             for callback in self.callbacks

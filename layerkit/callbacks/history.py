@@ -22,11 +22,14 @@ class History:
         self.epoch: list[int] = []
         self.logged_at: dict[str, list[int]] = {}
 
-    def record(self, first: int, block: Mapping[str, list[Any]], final: Mapping[str, Any]) -> None:
-        """Add a block of epochs. `final` holds the whole logs of its last one."""
-        epochs = list(range(first, first + len(block["loss"])))
+    def __repr__(self) -> str:
+        return f"<History of {len(self.epoch)} epochs: {', '.join(self.history)}>"
+
+    def record(self, first: int, series: Mapping[str, list[Any]], final: Mapping[str, Any]) -> None:
+        """Add some epochs. `final` holds the whole logs of the last one."""
+        epochs = list(range(first, first + len(series["loss"])))
         for name, value in final.items():
-            values = [*block.get(name, [None])[:-1], value]
+            values = [*series.get(name, [None])[:-1], value]
             self.history.setdefault(name, []).extend(values)
             self.logged_at.setdefault(name, []).extend(epochs[-len(values) :])
         self.epoch += epochs

@@ -6,8 +6,8 @@ import string
 from pathlib import Path
 
 from layerkit.callbacks.callback import Callback, Logs, require_writable
-from layerkit.errors import number, one_of, whole_number
-from layerkit.parameter import Array
+from layerkit.core.errors import number, one_of, whole_number
+from layerkit.core.parameter import Array
 
 _RISING = "acc", "auc", "precision", "recall", "r2"
 _FALLING = "loss", "error", "mse", "mae", "entropy", "huber", "poisson", "kld", "divergence"
@@ -19,6 +19,8 @@ class Monitor(Callback):
     Args:
         mode: Whether "min" or "max" is best. "auto" knows the losses and the built-in metrics.
         min_delta: The least change that counts as an improvement.
+        monitor: Its name in the logs.
+        verbose: Whether to print what is done.
     """
 
     def __init__(self, monitor: str, mode: str, min_delta: float, verbose: int) -> None:
@@ -70,6 +72,10 @@ class EarlyStopping(Monitor):
 
     However training ends, the best epoch's weights are restored, unless `restore_best_weights` is
     false.
+
+    Args:
+        baseline: A value that it must pass to count as improving.
+        start_from_epoch: Earlier epochs are not looked at.
     """
 
     def __init__(
@@ -136,7 +142,12 @@ class EarlyStopping(Monitor):
 
 
 class ReduceLROnPlateau(Monitor):
-    """Multiplies the learning rate by `factor` after `patience` epochs without improvement."""
+    """Multiplies the learning rate by `factor` after `patience` epochs without improvement.
+
+    Args:
+        cooldown: Epochs after a reduction that do not count.
+        min_lr: The lowest rate.
+    """
 
     def __init__(
         self,
@@ -198,6 +209,11 @@ class ModelCheckpoint(Monitor):
     """Saves the model after each epoch, or only after the best so far.
 
     `filepath` may name the epoch and the logs, as in "model-{epoch:02d}-{val_loss:.2f}.lk".
+
+    Args:
+        save_best_only, save_weights_only: Only if it has improved, and without the architecture.
+        save_freq: Only "epoch".
+        initial_value_threshold: A value that it must pass to be saved.
     """
 
     def __init__(

@@ -11,7 +11,10 @@ from layerkit.callbacks.callback import Callback, Logs, require_writable
 
 
 class LearningRateScheduler(Callback):
-    """Sets the rate of each epoch to `schedule(epoch, rate)` or `schedule(epoch)`."""
+    """Sets each epoch's rate to `schedule(epoch, rate)` or `schedule(epoch)`.
+
+    With `verbose`, it prints the rate.
+    """
 
     def __init__(self, schedule: Callable[..., float], verbose: int = 0) -> None:
         self.schedule, self.verbose = schedule, verbose
@@ -31,7 +34,10 @@ class LearningRateScheduler(Callback):
 
 
 class CSVLogger(Callback):
-    """Writes a row of logs after each epoch. A resumed run adds to the file, as `append` does."""
+    """Writes a row of logs to `filename` after each epoch, with this `separator`.
+
+    With `append`, or in a resumed run, it adds to the file.
+    """
 
     def __init__(
         self, filename: str | os.PathLike[str], separator: str = ",", append: bool = False

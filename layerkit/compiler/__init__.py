@@ -1,5 +1,4 @@
-"""Compiles NumPy code for one batch into a native loop over many.
+"""A program in, machine code out. It knows array operations, and no layer or optimizer.
 
-It knows array operations, and nothing about layers or optimizers. A program passes through
-`tracer`, `simplify`, `fuse`, `layout`, `phases`, `memory`, `emit` and `jit`, in that order.
+A program passes through `loops`, `schedule`, `emit` and `runtime`, in that order.
 """

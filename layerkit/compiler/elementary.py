@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from layerkit.compiler.program import Node
-from layerkit.compiler.tracer.stand_in import StandIn
+from layerkit.program.program import Node
+from layerkit.program.tracer.stand_in import StandIn
 
 # ln 2 in two parts. The first has so few digits that its multiples are exact.
 LN2_HIGH = 0.693359375

@@ -1,6 +1,6 @@
 """scikit-learn estimators that take a raw table and train an ensemble of networks on it."""
 
-from layerkit.errors import import_extra
+from layerkit.core.errors import import_extra
 
 import_extra("pandas", "tables")
 import_extra("sklearn", "tables")

@@ -10,16 +10,17 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from layerkit import losses, random
-from layerkit.compiler.jit import why_unavailable
-from layerkit.errors import number, whole_number
+from layerkit import losses
+from layerkit.compiler.runtime.jit import why_unavailable
+from layerkit.core import random
+from layerkit.core.errors import number, whole_number
+from layerkit.core.parameter import Array
 from layerkit.estimators import frames, recipe, roles, rows
 from layerkit.estimators.encoder import ALL, Encoded, Rows, TableEncoder
 from layerkit.estimators.frames import Frame
 from layerkit.estimators.network import default_network
 from layerkit.estimators.progress import Progress
 from layerkit.models import Model
-from layerkit.parameter import Array
 
 
 class NetEstimator(BaseEstimator):  # type: ignore[misc]

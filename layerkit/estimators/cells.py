@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from layerkit.core.parameter import Array
 from layerkit.estimators.frames import Column
-from layerkit.parameter import Array
 
 _SECONDS_PER_DAY = 86400
 

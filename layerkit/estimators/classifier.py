@@ -8,12 +8,12 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import type_of_target
 
-from layerkit import losses, special
+from layerkit import losses
+from layerkit.core.parameter import Array
 from layerkit.estimators.base import NetEstimator
-from layerkit.layers.layer import Promise
+from layerkit.graph.endings import ending
 from layerkit.models import Model
-from layerkit.models.graph import Graph
-from layerkit.parameter import Array
+from layerkit.ops import special
 
 
 class NetClassifier(ClassifierMixin, NetEstimator):  # type: ignore[misc]
@@ -124,9 +124,8 @@ def _encode(labels: Array) -> tuple[Array, Array]:
 
 def _squashed(network: Model) -> list[bool]:
     """Return, for each output, whether it is probabilities. Otherwise it is logits."""
-    graph = Graph(network.require_topology(), network.dtype, expose_logits=True)
-    ends = [graph.producers[output].runs() for output in graph.outputs]
-    return [bool(end.promises & (Promise.SIGMOID | Promise.SOFTMAX)) for end in ends]
+    kinds = (ending(network.graph, output)[1] for output in network.graph.outputs)
+    return [kind in ("sigmoid", "softmax") for kind in kinds]
 
 
 def _probabilities(output: Array, squashed: bool) -> Array:

@@ -8,12 +8,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from layerkit.config import Config
+from layerkit.core.config import Config
+from layerkit.core.parameter import Array
 from layerkit.estimators import cells, features, frames, roles
 from layerkit.estimators.features import Scale
 from layerkit.estimators.frames import Frame
 from layerkit.estimators.roles import Role
-from layerkit.parameter import Array
 
 Rows = Array | slice
 ALL = slice(None)

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from layerkit.parameter import Array
+from layerkit.core.parameter import Array
 
 _MOST_LABELS = 128
 _FEWEST_ROWS_PER_LABEL = 2

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from layerkit import layers
-from layerkit.errors import whole_number
+from layerkit.core.errors import whole_number
+from layerkit.core.parameter import Array
 from layerkit.estimators.encoder import Encoded
-from layerkit.layers.symbolic import Shape
+from layerkit.layers.base.symbolic import Shape
 from layerkit.models import Model
-from layerkit.parameter import Array
 
 _MOST_VALUES = 2**24  # for one row. A damaged file could ask for any number.
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from layerkit import callbacks, optimizers
 from layerkit.callbacks.callback import Logs
+from layerkit.core.parameter import Array, Parameter
 from layerkit.models import Model
 from layerkit.optimizers.schedules import CosineDecay
-from layerkit.parameter import Array, Parameter
 
 _BLOCK = 256
 

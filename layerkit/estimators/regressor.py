@@ -6,12 +6,12 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
 
+from layerkit.core.parameter import Array
 from layerkit.estimators import trend
 from layerkit.estimators.base import NetEstimator
 from layerkit.estimators.encoder import Encoded
 from layerkit.estimators.frames import Frame
 from layerkit.models import Model
-from layerkit.parameter import Array
 
 _LEARNED = "flat_target_", "target_mean_", "target_scale_", "target_range_", "slopes_"
 _FEW_ROWS_PER_COLUMN = 10

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from layerkit.errors import one_of
+from layerkit.core.errors import one_of
 from layerkit.estimators import cells, version_1
 from layerkit.estimators.frames import Column, Frame
 from layerkit.estimators.parsing import NEARLY_ALL, FrameReader, Spelling

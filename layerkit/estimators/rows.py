@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from layerkit.core.parameter import Array
 from layerkit.estimators.frames import Frame
-from layerkit.parameter import Array
 
 FOLDS = 5
 FEWEST_TO_HOLD_OUT = 20  # fewer rows than this are all needed for training

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
-from layerkit import random
-from layerkit.config import deserialize, serialize
+from layerkit.core import random
+from layerkit.core.config import deserialize, serialize
 from layerkit.estimators.base import NetEstimator
 from layerkit.estimators.classifier import NetClassifier
 from layerkit.estimators.encoder import TableEncoder

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.linear_model import RidgeCV
 from threadpoolctl import threadpool_limits
 
-from layerkit.parameter import Array
+from layerkit.core.parameter import Array
 
 MOST_ROWS = 10_000  # these are enough to place a line
 MOST_UNEXPLAINED = 0.05

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from layerkit import special
-from layerkit.config import resolve
-from layerkit.errors import number
-from layerkit.layers.layer import Layer, Promise
-from layerkit.parameter import Array
+from layerkit.core.config import resolve
+from layerkit.core.errors import number
+from layerkit.core.parameter import Array
+from layerkit.layers.layer import Layer
+from layerkit.ops import special
 
 
 class Identity(Layer):
-    """y = x."""
+    """y = x. y has x's shape."""
 
     def forward(self, x: Array, training: bool = False) -> Any:
         return x
@@ -25,9 +25,7 @@ class Identity(Layer):
 
 
 class Sigmoid(Layer):
-    """y = 1 / (1 + exp(-x))."""
-
-    promises = Promise.SIGMOID
+    """y = 1 / (1 + exp(-x)). y has x's shape."""
 
     def forward(self, x: Array, training: bool = False) -> Any:
         self.y = special.sigmoid(x)
@@ -36,9 +34,12 @@ class Sigmoid(Layer):
     def backward(self, dy: Array) -> Any:
         return dy * self.y * (1 - self.y)
 
+    def squashing(self, ndim: int) -> str | None:
+        return "sigmoid"
+
 
 class Tanh(Layer):
-    """y = tanh(x)."""
+    """y = tanh(x). y has x's shape."""
 
     def forward(self, x: Array, training: bool = False) -> Any:
         self.y = np.tanh(x)
@@ -49,9 +50,7 @@ class Tanh(Layer):
 
 
 class Softmax(Layer):
-    """y = exp(x) / Σ exp(x), along an axis."""
-
-    promises = Promise.SOFTMAX
+    """y = exp(x) / Σ exp(x), with the sum along `axis`. y has x's shape."""
 
     def __init__(self, axis: int = -1, **options: Any) -> None:
         super().__init__(**options)
@@ -64,9 +63,15 @@ class Softmax(Layer):
     def backward(self, dy: Array) -> Any:
         return self.y * (dy - (dy * self.y).sum(axis=self.axis, keepdims=True))
 
+    def squashing(self, ndim: int) -> str | None:
+        return "softmax" if self.axis in (-1, ndim - 1) else None
+
 
 class ReLU(Layer):
-    """y = x above the threshold, up to max_value, and negative_slope (x - threshold) below it."""
+    """y = min(x, max_value) above the threshold, and negative_slope (x - threshold) below it.
+
+    y has x's shape.
+    """
 
     def __init__(
         self,
@@ -99,14 +104,17 @@ class ReLU(Layer):
 
 
 class LeakyReLU(ReLU):
-    """y = x where x > 0, and negative_slope x elsewhere."""
+    """y = x where x > 0, and negative_slope x elsewhere. y has x's shape.
+
+    For `max_value` and `threshold`, see `ReLU`.
+    """
 
     def __init__(self, negative_slope: float = 0.3, **options: Any) -> None:
         super().__init__(negative_slope=negative_slope, **options)
 
 
 class ELU(Layer):
-    """y = x where x > 0, and alpha (exp(x) - 1) elsewhere."""
+    """y = x where x > 0, and alpha (exp(x) - 1) elsewhere. y has x's shape."""
 
     def __init__(self, alpha: float = 1.0, **options: Any) -> None:
         super().__init__(**options)
@@ -122,7 +130,7 @@ class ELU(Layer):
 
 
 class SELU(ELU):
-    """An ELU, scaled so that it preserves a mean of 0 and a variance of 1."""
+    """y = 1.0507 ELU(x), whose alpha keeps a mean of 0 and a variance of 1. y has x's shape."""
 
     SCALE = 1.0507009873554805
 
@@ -137,7 +145,7 @@ class SELU(ELU):
 
 
 class GELU(Layer):
-    """y = x Φ(x), where Φ is the normal distribution function."""
+    """y = x Φ(x), with the normal distribution function Φ. y has x's shape."""
 
     def forward(self, x: Array, training: bool = False) -> Any:
         self.x = x
@@ -150,7 +158,7 @@ class GELU(Layer):
 
 
 class SiLU(Layer):
-    """y = x sigmoid(x)."""
+    """y = x sigmoid(x). y has x's shape."""
 
     def forward(self, x: Array, training: bool = False) -> Any:
         self.gate = special.sigmoid(x)
@@ -162,7 +170,7 @@ class SiLU(Layer):
 
 
 class Softplus(Layer):
-    """y = log(1 + exp(x))."""
+    """y = log(1 + exp(x)). y has x's shape."""
 
     def forward(self, x: Array, training: bool = False) -> Any:
         self.x = x
@@ -173,7 +181,7 @@ class Softplus(Layer):
 
 
 class Exponential(Layer):
-    """y = exp(x)."""
+    """y = exp(x). y has x's shape."""
 
     def forward(self, x: Array, training: bool = False) -> Any:
         self.y = np.exp(x)
@@ -201,27 +209,29 @@ _NAMES: dict[str, Callable[..., Layer]] = {
 }
 
 
-class Activated(Layer):
-    """A layer with an `activation`: another layer, which can be given by name."""
+class _ByName:
+    """Turns an assigned name into its layer. Having no `__get__`, it reads like any attribute."""
 
-    @property
-    def activation(self) -> Layer:
-        return self._activation
-
-    @activation.setter
-    def activation(self, identifier: Any) -> None:
+    def __set__(self, layer: Layer, identifier: Any) -> None:
         if type(identifier) is Activation:
             identifier = identifier.activation
         # A fixed name leaves the numbering of users' own layers as it is in Keras.
         makers = {name: functools.partial(make, name=name) for name, make in _NAMES.items()}
         chosen = "linear" if identifier is None else identifier
-        self._activation: Layer = resolve(chosen, Layer, makers, kind="activation")
+        vars(layer)["activation"] = resolve(chosen, Layer, makers, kind="activation")
+
+
+class Activated(Layer):
+    """A layer with an `activation`: another layer, which can be given by name."""
+
+    activation: Any = _ByName()
+
+    def final_activation(self) -> Any:
+        return self.activation
 
 
 class Activation(Activated):
-    """Applies an activation that is given by name."""
-
-    promises = Promise.ENDS_IN_ACTIVATION
+    """y = activation(x), for a layer or a name such as "relu". y has x's shape."""
 
     def __init__(self, activation: Any, **options: Any) -> None:
         super().__init__(**options)

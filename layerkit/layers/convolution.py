@@ -2,11 +2,11 @@
 
 from typing import Any, ClassVar
 
-from layerkit.einsum import einsum
-from layerkit.errors import one_of, whole_number
+from layerkit.core.einsum import einsum
+from layerkit.core.errors import one_of, whole_number
+from layerkit.core.parameter import Array
+from layerkit.layers.base.symbolic import Shape
 from layerkit.layers.kernel_layer import KernelLayer
-from layerkit.layers.layer import Promise
-from layerkit.layers.symbolic import Shape
 from layerkit.layers.windows import (
     Window,
     Windowed,
@@ -15,17 +15,22 @@ from layerkit.layers.windows import (
     padding_name,
     per_axis,
 )
-from layerkit.parameter import Array
 
 
 class Convolution(KernelLayer, Windowed):
     """y = activation(z), where z[p] = Σ_t x[p + t] W[t] + b, for any number of spatial axes.
 
     In the subscripts, p and q count the window's positions, t and u its taps, i the input channels
-    and o the output channels. "..." is the batch. For the other options, see `KernelLayer`.
+    and o the output channels. "..." is the batch.
+
+    Args:
+        filters: The number of output channels.
+        kernel_size, strides, dilation_rate: The window's taps, its step, and the step between its
+            taps. Each is one number, or one for each spatial axis.
+        padding: "valid" adds no zeros, and "same" enough to give ⌈length / stride⌉ positions.
+        data_format, groups: Only channels last, in one group.
     """
 
-    promises = Promise.ENDS_IN_ACTIVATION | Promise.SUMS_BATCH_BY_EINSUM | Promise.READS_NEEDS_DX
     paddings: ClassVar[tuple[str, ...]] = ("valid", "same")
 
     def __init__(
@@ -58,8 +63,11 @@ class Convolution(KernelLayer, Windowed):
         check_rank(input_shape, self.rank)
         if input_shape[-1] is None:
             raise ValueError(f"'{self.name}' needs a known number of channels, not {input_shape}.")
-        output_shape = (*[None] * (self.rank + 1), self.filters)
-        self.add_kernel_and_bias((*self.kernel_size, input_shape[-1], self.filters), output_shape)
+        shape = (*self.kernel_size, input_shape[-1], self.filters)
+        self.kernel = self.add_weight(shape, self.kernel_initializer, name="kernel")
+        if self.use_bias:
+            self.bias = self.add_weight((self.filters,), self.bias_initializer, name="bias")
+        self.activation.ensure_built((*[None] * (self.rank + 1), self.filters))
 
     def forward(self, x: Array, training: bool = False) -> Any:
         p, t = "pqr"[: self.rank], "tuv"[: self.rank]
@@ -77,21 +85,27 @@ class Convolution(KernelLayer, Windowed):
         self.kernel.grad += einsum(f"...{p}{t}i,...{p}o->{t}io", self.patches, dz)
         if self.use_bias:
             self.bias.grad += einsum("...o->o", dz)
-        if not self.needs_dx:
-            return None
         return self.window.add_back(
             dz, self.x_shape, lambda tap: einsum("...o,io->...i", dz, self.kernel.value[tap])
         )
 
 
 class Conv1D(Convolution):
-    """Convolution over (batch, steps, channels). With causal padding, no step sees a later one."""
+    """y[p] = activation(Σ_t x[p + t] W[t] + b). With padding="causal", no step sees a later one.
+
+    Shapes: (batch, steps, channels) to (batch, positions, filters). W is (kernel_size, channels,
+    filters).
+    """
 
     rank = 1
     paddings = ("valid", "same", "causal")
 
 
 class Conv2D(Convolution):
-    """Convolution over (batch, height, width, channels)."""
+    """y[p, q] = activation(Σ_tu x[p + t, q + u] W[t, u] + b).
+
+    Shapes: (batch, height, width, channels) to (batch, rows, columns, filters). W is (*kernel_size,
+    channels, filters).
+    """
 
     rank = 2

@@ -6,16 +6,19 @@ from typing import Any
 import numpy as np
 
 from layerkit import random
-from layerkit.errors import number
+from layerkit.core.errors import number
+from layerkit.core.parameter import Array
 from layerkit.layers.layer import Layer
-from layerkit.parameter import Array
 
 
 class Dropout(Layer):
-    """In training, zeroes each value with probability `rate` and scales up the others.
+    """y = x mask / (1 - rate) in training, where the mask is 0 with probability `rate`, or else 1.
+
+    Outside training, y = x. y has x's shape.
 
     Args:
         noise_shape: The shape of the mask, which is broadcast. None takes the input's size.
+        seed: Fixes the masks.
     """
 
     def __init__(
@@ -37,6 +40,8 @@ class Dropout(Layer):
             return x
         sizes = self.noise_shape or x.shape
         shape = tuple(size or x.shape[axis] for axis, size in enumerate(sizes, -len(sizes)))
+        if self.noise_shape and np.broadcast_shapes(shape, x.shape) != x.shape:
+            raise ValueError(f"A mask of shape {shape} does not fit input of shape {x.shape}.")
         kept = random.random_bits(self.stream, shape) >= np.uint32(self.rate * 2**32)
         self.mask = kept.astype(x.dtype) * (1 / (1 - self.rate))
         return x * self.mask

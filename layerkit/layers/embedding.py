@@ -5,17 +5,20 @@ from typing import Any
 import numpy as np
 
 from layerkit import initializers, regularizers
-from layerkit.errors import whole_number
+from layerkit.core.errors import whole_number
+from layerkit.core.parameter import Array
+from layerkit.layers.base.symbolic import Shape
 from layerkit.layers.layer import Layer
-from layerkit.layers.symbolic import Shape
-from layerkit.parameter import Array
 
 
 class Embedding(Layer):
-    """Replaces each whole number from 0 to input_dim - 1 with that row of a table.
+    """y = table[x], for whole numbers x from 0 to input_dim - 1.
+
+    Shapes: (batch, ...) to (batch, ..., output_dim). The table is (input_dim, output_dim).
 
     Args:
         weights: The table to start from, bare or in a list of one.
+        embeddings_initializer, embeddings_regularizer: The table's start, and a penalty on it.
     """
 
     _not_recorded = frozenset({"weights"})

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import DTypeLike
 
-from layerkit.errors import whole_number
+from layerkit.core.errors import whole_number
+from layerkit.layers.base.symbolic import Application, Tensor
 from layerkit.layers.layer import Layer
-from layerkit.layers.symbolic import Node, Tensor
 
 
 class InputLayer(Layer):
-    """Stands for an input in `model.layers`. `Input` makes one."""
+    """Stands for an `Input(shape, dtype, name)` in `model.layers`."""
 
     def __init__(
         self,
@@ -25,9 +25,9 @@ class InputLayer(Layer):
         given = np.dtype(dtype or "float32").name
         super().__init__(name=name, dtype=given if given == "float64" else None)
         sizes = [None if size is None else whole_number("shape", size) for size in shape]
-        node = Node(self, [])
-        node.outputs = [Tensor((None, *sizes), given, node)]
-        self.nodes.append(node)
+        application = self._applications[0] = Application(self, [])
+        self._tensor = Tensor((None, *sizes), given, application)  # which keeps that alive
+        application.outputs = [self._tensor]
         self.built = True
 
 
@@ -35,4 +35,4 @@ def Input(
     shape: Sequence[int | None], *, dtype: DTypeLike | None = None, name: str | None = None
 ) -> Tensor:
     """Return a symbolic batch of examples, each of which has this shape."""
-    return InputLayer(shape, dtype=dtype, name=name).nodes[0].outputs[0]
+    return InputLayer(shape, dtype=dtype, name=name)._tensor

@@ -4,11 +4,17 @@ from typing import Any
 
 from layerkit import initializers, regularizers
 from layerkit.layers.activations import Activated
-from layerkit.layers.symbolic import Shape
 
 
 class KernelLayer(Activated):
-    """Holds Keras's options, so that a subclass is only its mathematics."""
+    """Holds Keras's options, so that a subclass is only its mathematics.
+
+    Args:
+        activation: A layer, or a name such as "relu". By default, none.
+        use_bias: Whether to add b.
+        kernel_initializer, bias_initializer: What W and b start from.
+        kernel_regularizer, bias_regularizer: Penalties on W and b.
+    """
 
     def __init__(
         self,
@@ -27,10 +33,3 @@ class KernelLayer(Activated):
         self.bias_initializer = initializers.get(bias_initializer)
         self.kernel_regularizer = regularizers.get(kernel_regularizer)
         self.bias_regularizer = regularizers.get(bias_regularizer)
-
-    def add_kernel_and_bias(self, kernel_shape: Shape, output_shape: Shape) -> None:
-        """Create the weights. The kernel's last axis is the output's."""
-        self.kernel = self.add_weight(kernel_shape, self.kernel_initializer, name="kernel")
-        if self.use_bias:
-            self.bias = self.add_weight(kernel_shape[-1:], self.bias_initializer, name="bias")
-        self.activation.ensure_built(output_shape)

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from layerkit.einsum import einsum
+from layerkit.core.einsum import einsum
+from layerkit.core.parameter import Array
+from layerkit.layers.base.symbolic import Shape
 from layerkit.layers.layer import Layer
 from layerkit.layers.normalization import feature_axes
-from layerkit.layers.symbolic import Shape
-from layerkit.parameter import Array
 
 
 class Merge(Layer):
@@ -107,7 +107,7 @@ class Multiply(Merge):
 
 
 class Concatenate(Merge):
-    """Joins its inputs along an axis."""
+    """y = [x₁, x₂, ...], joined along `axis`. Their other axes must have equal lengths."""
 
     def __init__(self, axis: int = -1, **options: Any) -> None:
         super().__init__(**options)

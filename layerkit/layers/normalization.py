@@ -8,11 +8,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from layerkit import regularizers
-from layerkit.einsum import einsum
-from layerkit.errors import number
-from layerkit.layers.layer import Layer, Promise
-from layerkit.layers.symbolic import Shape
-from layerkit.parameter import Array
+from layerkit.core.einsum import einsum
+from layerkit.core.errors import number
+from layerkit.core.parameter import Array
+from layerkit.layers.base.symbolic import Shape
+from layerkit.layers.layer import Layer
 
 
 class Standardizer(Layer):
@@ -20,9 +20,13 @@ class Standardizer(Layer):
 
     The feature axes, `axis`, are first merged into one last axis. Subclasses say how the mean and
     the variance are found.
-    """
 
-    promises = Promise.SUMS_BATCH_BY_EINSUM
+    Args:
+        axis: The features, each of which has its own gamma and beta.
+        center, scale: Whether to add beta, and whether to multiply by gamma.
+        beta_initializer, gamma_initializer: What they start from.
+        beta_regularizer, gamma_regularizer: Penalties on them.
+    """
 
     def __init__(
         self,
@@ -72,11 +76,9 @@ class Standardizer(Layer):
         moved = np.moveaxis(dy, self.axes, self.last_axes)
         d = moved.reshape(self.standard.shape)
         if self.center:
-            self.beta.grad += einsum("...i->i", d).reshape(self.beta.grad.shape)
+            self.beta.grad += einsum("...i->i", d).reshape(self.features)
         if self.scale:
-            self.gamma.grad += einsum("...i,...i->i", d, self.standard).reshape(
-                self.gamma.grad.shape
-            )
+            self.gamma.grad += einsum("...i,...i->i", d, self.standard).reshape(self.features)
             d = d * self.gamma.value.reshape(-1)
         if over := self.measured_over:  # x also moves the mean and the variance
             through_variance = self.standard * (d * self.standard).mean(axis=over, keepdims=True)
@@ -86,7 +88,10 @@ class Standardizer(Layer):
 
 
 class LayerNormalization(Standardizer):
-    """Standardises each example over its own features."""
+    """y = gamma (x - mean) / √(variance + epsilon) + beta, measured over each example's features.
+
+    y has x's shape.
+    """
 
     def center_and_variance(self, x: Array, training: bool) -> tuple[Array, Array, tuple[int, ...]]:
         centered = x - x.mean(axis=-1, keepdims=True)
@@ -94,10 +99,16 @@ class LayerNormalization(Standardizer):
 
 
 class BatchNormalization(Standardizer):
-    """Standardises each feature over the batch in training, and by moving averages otherwise.
+    """y = gamma (x - mean) / √(variance + epsilon) + beta, measured over the batch in training.
+
+    Otherwise it uses moving averages of the two. y has x's shape.
 
     A frozen layer uses the moving averages, and so does a batch of one value, which has no spread.
     The averages start from the first batch, unless they were set or loaded.
+
+    Args:
+        momentum: The share of a moving average that each step keeps.
+        moving_mean_initializer, moving_variance_initializer: Statistics to start from.
     """
 
     def __init__(

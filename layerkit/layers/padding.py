@@ -5,13 +5,17 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from layerkit.core.parameter import Array
 from layerkit.layers.layer import Layer
 from layerkit.layers.windows import check_channels_last, check_rank, per_axis
-from layerkit.parameter import Array
 
 
 class ZeroPadding(Layer):
-    """Adds zeros along each spatial axis: one number for both ends, or a pair (before, after)."""
+    """Adds zeros along each spatial axis: one number for both ends, or a pair (before, after).
+
+    Args:
+        data_format: Only channels last.
+    """
 
     rank: ClassVar[int]
 

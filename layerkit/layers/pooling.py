@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from layerkit.core.parameter import Array
 from layerkit.layers.layer import Layer
 from layerkit.layers.windows import (
     Window,
@@ -14,11 +15,16 @@ from layerkit.layers.windows import (
     padding_name,
     per_axis,
 )
-from layerkit.parameter import Array
 
 
 class Pooling(Windowed):
-    """The options of pooling over a window. `strides` defaults to `pool_size`."""
+    """The options of pooling over a window.
+
+    Args:
+        pool_size, strides: The window's size, and its step, which by default is the same.
+        padding: "valid" or "same", as in a convolution. Padding does not count.
+        data_format: Only channels last.
+    """
 
     def __init__(
         self,
@@ -65,17 +71,22 @@ class AveragePooling(Pooling):
     """y = the mean of each window. Padding does not count."""
 
     def forward(self, x: Array, training: bool = False) -> Any:
+        total = self.window.view(x).sum(axis=self.taps)
         inside = self.window.view(np.ones((1, *x.shape[1:-1], 1), x.dtype))
         self.x_shape, self.share = x.shape, 1 / inside.sum(axis=self.taps)
-        return self.window.view(x).sum(axis=self.taps) * self.share
+        return total * self.share
 
     def backward(self, dy: Array) -> Any:
-        each = dy * self.share
-        return self.window.add_back(dy, self.x_shape, lambda tap: each)
+        return self.window.add_back(dy * self.share, self.x_shape, None)
 
 
 class GlobalPooling(Layer):
-    """The options of pooling over all of space. `keepdims` keeps its axes, with length 1."""
+    """The options of pooling over all of space.
+
+    Args:
+        keepdims: Keep the spatial axes, with length 1.
+        data_format: Only channels last.
+    """
 
     rank: ClassVar[int]
 
@@ -123,48 +134,48 @@ class GlobalAveragePooling(GlobalPooling):
 
 
 class MaxPooling1D(MaxPooling):
-    """Max pooling over (batch, steps, channels)."""
+    """y = the largest of each window: (batch, steps, channels) to (batch, positions, channels)."""
 
     rank = 1
 
 
 class MaxPooling2D(MaxPooling):
-    """Max pooling over (batch, height, width, channels)."""
+    """y = the largest of each window of (batch, height, width, channels), for each channel."""
 
     rank = 2
 
 
 class AveragePooling1D(AveragePooling):
-    """Average pooling over (batch, steps, channels)."""
+    """y = the mean of each window: (batch, steps, channels) to (batch, positions, channels)."""
 
     rank = 1
 
 
 class AveragePooling2D(AveragePooling):
-    """Average pooling over (batch, height, width, channels)."""
+    """y = the mean of each window of (batch, height, width, channels), for each channel."""
 
     rank = 2
 
 
 class GlobalMaxPooling1D(GlobalMaxPooling):
-    """Global max pooling over (batch, steps, channels)."""
+    """y = the largest of each channel: (batch, steps, channels) to (batch, channels)."""
 
     rank = 1
 
 
 class GlobalMaxPooling2D(GlobalMaxPooling):
-    """Global max pooling over (batch, height, width, channels)."""
+    """y = the largest of each channel: (batch, height, width, channels) to (batch, channels)."""
 
     rank = 2
 
 
 class GlobalAveragePooling1D(GlobalAveragePooling):
-    """Global average pooling over (batch, steps, channels)."""
+    """y = the mean of each channel: (batch, steps, channels) to (batch, channels)."""
 
     rank = 1
 
 
 class GlobalAveragePooling2D(GlobalAveragePooling):
-    """Global average pooling over (batch, height, width, channels)."""
+    """y = the mean of each channel: (batch, height, width, channels) to (batch, channels)."""
 
     rank = 2

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from layerkit import checks
+from layerkit.core import checks
+from layerkit.core.parameter import Array
+from layerkit.layers.base.symbolic import Shape
 from layerkit.layers.layer import Layer
 from layerkit.layers.normalization import feature_axes
-from layerkit.layers.symbolic import Shape
-from layerkit.parameter import Array
 
 
 class Rescaling(Layer):
-    """y = scale x + offset."""
+    """y = scale x + offset. y has x's shape."""
 
     def __init__(self, scale: ArrayLike, offset: ArrayLike = 0.0, **options: Any) -> None:
         super().__init__(**options)
@@ -29,6 +29,8 @@ class Rescaling(Layer):
 
 class Normalization(Layer):
     """y = (x - mean) / √variance, with statistics that are given or that `adapt` measures.
+
+    y has x's shape.
 
     A feature that never varied is only shifted.
 
@@ -83,7 +85,7 @@ class Normalization(Layer):
                 f"'{self.name}' was built for shape {self._input_shape}, not {array.shape}."
             )
         over = tuple(axis for axis in range(array.ndim) if axis not in self.axes)
-        count = array.size // self.adapt_mean.storage.size
+        count = array.size // self.adapt_mean.value.size
         # Measuring from the first value makes the variance of a constant feature exactly zero.
         corner = tuple(slice(1 if axis in over else None) for axis in range(array.ndim))
         origin = array[corner].astype(np.float64)

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from layerkit.core.parameter import Array
 from layerkit.layers.layer import Layer
-from layerkit.parameter import Array
 
 
 class Reshape(Layer):
-    """Gives each example a new shape, in which one size may be -1."""
+    """(batch, ...) to (batch, *target_shape), in which one size may be -1."""
 
     def __init__(self, target_shape: Sequence[int], **options: Any) -> None:
         super().__init__(**options)
@@ -23,7 +23,7 @@ class Reshape(Layer):
 
 
 class Flatten(Reshape):
-    """Makes each example a vector."""
+    """(batch, ...) to (batch, n): makes each example a vector."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__((-1,), **options)

@@ -1,5 +1,6 @@
 """The sliding window that convolution and pooling share, for any number of spatial axes."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -7,10 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from layerkit.errors import one_of, whole_number
+from layerkit.core.errors import one_of, whole_number
+from layerkit.core.parameter import Array
+from layerkit.core.unused import is_unused
+from layerkit.layers.base.symbolic import Shape
 from layerkit.layers.layer import Layer
-from layerkit.layers.symbolic import Shape
-from layerkit.parameter import Array
 
 Sizes = tuple[int, ...]
 
@@ -55,16 +57,22 @@ class Window:
             x = np.pad(x, [(0, 0), *margins, (0, 0)], constant_values=fill)
         return self._slide(x, writeable=False)
 
-    def add_back(self, like: Array, shape: Sizes, gradient: Callable[[Sizes], Array]) -> Array:
-        """The derivative of `view`: add `gradient(tap)` to the elements that each tap read."""
+    def add_back(
+        self, like: Array, shape: Sizes, gradient: Callable[[Sizes], Array] | None
+    ) -> Array:
+        """The derivative of `view`: add `gradient(tap)`, or else `like`, to what each tap read."""
+        if is_unused():
+            return None  # type: ignore[return-value]
         margins = self._margins(shape)
         space = list(zip(shape[1:-1], margins, strict=True))
         padded_space = [length + sum(margin) for length, margin in space]
         dx = np.zeros_like(like, shape=(shape[0], *padded_space, shape[-1]))
         windows = self._slide(dx, writeable=True)
-        # Windows overlap, but within one tap no two positions share an element.
-        for tap in np.ndindex(self.size):
-            windows[..., *tap, :] += gradient(tap)
+        if gradient is None and all(map(operator.le, self.spans(), self.strides)):
+            windows[...] = like[..., *[None] * len(self.size), :]
+        else:  # Windows overlap, but within one tap no two positions share an element.
+            for tap in np.ndindex(self.size):
+                windows[..., *tap, :] += gradient(tap) if gradient else like
         return dx[:, *(slice(before, before + length) for length, (before, _) in space)]
 
     def spans(self) -> Sizes:

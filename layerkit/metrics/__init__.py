@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from layerkit import losses
-from layerkit.config import resolve
+from layerkit.core.config import resolve
 from layerkit.metrics.classification import (
     BinaryAccuracy,
     BinaryCrossentropy,

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from layerkit import losses, special
-from layerkit.errors import whole_number
+from layerkit import losses
+from layerkit.core.errors import whole_number
+from layerkit.core.parameter import Array
 from layerkit.metrics.metric import MeanMetric, MeanMetricWrapper, Metric, require_same_shape
-from layerkit.parameter import Array
+from layerkit.ops import special
 
 
 class BinaryAccuracy(MeanMetric):
@@ -34,7 +35,7 @@ class CategoricalAccuracy(MeanMetric):
 
 
 class SparseCategoricalAccuracy(CategoricalAccuracy):
-    """Keras's name for categorical accuracy with labels."""
+    """How often the largest output is at the target's class number."""
 
 
 class TopKCategoricalAccuracy(MeanMetric):
@@ -53,10 +54,16 @@ class TopKCategoricalAccuracy(MeanMetric):
 
 
 class SparseTopKCategoricalAccuracy(TopKCategoricalAccuracy):
-    """Keras's name for top-k accuracy with labels."""
+    """How often the target's class number is among the k largest outputs."""
 
 
 class _Crossentropy(MeanMetricWrapper):
+    """A loss as a metric, without class weights or penalties.
+
+    Args:
+        from_logits, label_smoothing: As for the loss.
+    """
+
     loss_class: type[losses.Crossentropy]
 
     def __init__(
@@ -66,19 +73,19 @@ class _Crossentropy(MeanMetricWrapper):
 
 
 class BinaryCrossentropy(_Crossentropy):
-    """The loss of this name, without class weights or penalties."""
+    """-mean(y log p + (1 - y) log(1 - p)), without class weights or penalties."""
 
     loss_class = losses.BinaryCrossentropy
 
 
 class CategoricalCrossentropy(_Crossentropy):
-    """The same, for one-hot targets."""
+    """-Σ y log p, for one-hot targets, without class weights or penalties."""
 
     loss_class = losses.CategoricalCrossentropy
 
 
 class SparseCategoricalCrossentropy(_Crossentropy):
-    """The same, for labels."""
+    """-log p[y], for class numbers, without class weights or penalties."""
 
     loss_class = losses.SparseCategoricalCrossentropy
 

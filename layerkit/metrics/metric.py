@@ -6,16 +6,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from layerkit import checks, losses
-from layerkit.config import Configurable, snake_case
-from layerkit.layers import caching
-from layerkit.losses import per_example_mean
+from layerkit import losses
+from layerkit.core import checks
+from layerkit.core.config import Configurable, snake_case
+from layerkit.core.parameter import Array
+from layerkit.losses.loss import per_example_mean
 from layerkit.metrics.ranking import Ranking
-from layerkit.parameter import Array
 
 
 class Metric(Configurable):
     """Subclasses define `totals` and `result`.
+
+    Args:
+        name: Its name in logs.
 
     Attributes:
         wants_probabilities: If true, a model that outputs logits converts them for this metric.
@@ -53,7 +56,7 @@ class Metric(Configurable):
         predictions = checks.as_numbers(y_pred, "y_pred").astype(np.float64)
         targets = checks.as_numbers(y_true, "y_true").astype(np.float64)
         shape = predictions.shape
-        fitted = losses.fit_shape(targets.shape, shape) or losses.fit_shape(
+        fitted = checks.fit_shape(targets.shape, shape) or checks.fit_shape(
             targets.shape, shape[:-1]
         )
         if fitted is None:
@@ -103,7 +106,7 @@ class MeanMetricWrapper(MeanMetric):
         if not isinstance(self.fn, losses.Loss):
             return self.fn(y_true, y_pred)
         y_true = self.fn.cast(self.fn.align(y_true, y_pred.shape, "y"), y_pred.dtype)
-        return caching.record(self.fn.family(), self.fn.forward, y_true, y_pred)[0]
+        return self.fn.forward(y_true, y_pred)
 
 
 def _name_of(fn: Any) -> str:

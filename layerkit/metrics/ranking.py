@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from layerkit.parameter import Array
+from layerkit.core.parameter import Array
 
 MOST_EXACT = 2**14  # scores that are taken in at a time
 _CELLS = 1024  # neighbouring scores are joined while they hold under 2 / _CELLS of each class

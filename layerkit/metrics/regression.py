@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from layerkit import losses
-from layerkit.errors import one_of
-from layerkit.losses import EPSILON
+from layerkit.core.errors import one_of
+from layerkit.core.parameter import Array
+from layerkit.losses.loss import EPSILON
 from layerkit.metrics.metric import MeanMetric, MeanMetricWrapper, Metric, ratio, require_same_shape
-from layerkit.parameter import Array
 
 
 class MeanSquaredError(MeanMetricWrapper):
@@ -45,7 +45,11 @@ class MeanAbsolutePercentageError(MeanMetric):
 
 
 class R2Score(Metric):
-    """1 - Σ(y_true - y_pred)² / Σ(y_true - mean(y_true))², averaged over the outputs."""
+    """1 - Σ(y_true - y_pred)² / Σ(y_true - mean(y_true))², averaged over the outputs.
+
+    Args:
+        class_aggregation: "uniform_average", "variance_weighted_average", or None for each output.
+    """
 
     def __init__(
         self, class_aggregation: str | None = "uniform_average", *, name: str | None = None

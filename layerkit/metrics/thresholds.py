@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from layerkit import special
-from layerkit.einsum import einsum
-from layerkit.errors import one_of, whole_number
-from layerkit.losses import EPSILON
+from layerkit.core.einsum import einsum
+from layerkit.core.errors import one_of, whole_number
+from layerkit.core.parameter import Array
+from layerkit.losses.loss import EPSILON
 from layerkit.metrics.metric import Metric, ratio, require_same_shape
-from layerkit.parameter import Array
+from layerkit.ops import special
 
 
 class ThresholdMetric(Metric):
@@ -118,6 +118,7 @@ class AUC(ThresholdMetric):
     Args:
         num_thresholds: Count at this many evenly spaced probabilities, as Keras does. By default
             the scores are ranked, wherever they lie.
+        from_logits: Whether y_pred holds logits.
     """
 
     def __init__(

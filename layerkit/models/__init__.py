@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from layerkit.config import sharing
+from layerkit.core.config import sharing
 from layerkit.models.model import Model
 from layerkit.models.sequential import Sequential
 

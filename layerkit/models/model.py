@@ -6,22 +6,30 @@ from typing import Any
 
 import numpy as np
 
-from layerkit import optimizers, random
+from layerkit import optimizers
 from layerkit.callbacks import Callback, CallbackList, History
 from layerkit.callbacks.past import Past
-from layerkit.config import Config, deserialize, serialize
-from layerkit.errors import one_of, whole_number
-from layerkit.layers.symbolic import Tensor, listed, only_or_all
+from layerkit.core import random
+from layerkit.core.config import Config, deserialize, serialize
+from layerkit.core.errors import one_of, whole_number
+from layerkit.data.feed import Rows
+from layerkit.data.inputs import shape_of
+from layerkit.data.sources import is_stream, source_of
+from layerkit.data.streams import x_of
+from layerkit.engines.runner import EngineChoice
+from layerkit.engines.step import LAYER_LOCK
+from layerkit.graph.topology import Topology
+from layerkit.layers.base.symbolic import Tensor, listed, only_or_all
+from layerkit.layers.base.tape import current_tape
 from layerkit.losses import Loss
+from layerkit.models import arguments
 from layerkit.models.network import Network
-from layerkit.models.topology import Topology
-from layerkit.training import feeds, fitting, gradients, inputs, progress, targets
-from layerkit.training.objective import Objective, train_step
+from layerkit.training import evaluating, progress
+from layerkit.training.fitting import Fit
+from layerkit.training.objective import Objective
 from layerkit.training.predictor import Predictor
 from layerkit.training.recipe import Recipe
-from layerkit.training.runner import EngineChoice
-from layerkit.training.sources import is_stream
-from layerkit.training.step import LAYER_LOCK
+from layerkit.training.tally import Tally
 
 Verbosity = int | str
 
@@ -80,7 +88,7 @@ class Model(Network):
             weighted_metrics,
             engine,
         )
-        objective = Objective(self, recipe) if self.built and recipe.losses else None
+        objective = self._new_objective(recipe) if self.built and recipe.losses else None
         self.recipe, self._objective, self._predictor = recipe, objective, None
         self.past = Past()  # another loss may have another scale
 
@@ -101,7 +109,7 @@ class Model(Network):
     @property
     def metrics_names(self) -> list[str]:
         """The names of what `evaluate` returns. Empty until the model is built and has a loss."""
-        return self._current_objective(None).log_names() if self.built and self.loss else []
+        return list(self._current_objective(None).names) if self.built and self.loss else []
 
     def fit(
         self,
@@ -141,30 +149,20 @@ class Model(Network):
             whole_number("initial_epoch", initial_epoch, 0), whole_number("epochs", epochs, 0)
         )
         freq = whole_number("validation_freq", validation_freq)
-        objective, batches, held_out = feeds.for_training(
+        feed, validation = arguments.for_fit(
             self,
-            x,
-            y,
-            sample_weight,
-            class_weight,
-            batch_size,
-            steps_per_epoch,
-            shuffle,
+            (x, y, sample_weight, batch_size, steps_per_epoch),
+            (validation_data, validation_batch_size, validation_steps),
             validation_split,
+            class_weight,
+            shuffle,
         )
-        validation = feeds.for_validation(
-            self,
-            objective,
-            batches,
-            held_out,
-            validation_data,
-            validation_batch_size,
-            validation_steps,
-        )
+        objective = self._current_objective(None, training=True)
+        objective.refresh(thoroughly=True)
         if self._saved_run and initial_epoch:
             self._saved_run.resume(self)
         self._saved_run = None
-        run = fitting.Fit(self, objective, batches, epoch_range, validation, freq)
+        run = Fit(self, objective, feed, epoch_range, validation, freq)
         return run.run(callbacks, progress.level(verbose))
 
     def train_on_batch(
@@ -176,11 +174,21 @@ class Model(Network):
         return_dict: bool = False,
     ) -> Any:
         """Take one step on these rows, and return their loss and metrics before it."""
-        objective, data = self._prepare(x, y, sample_weight, training=True)
+        objective, multi_label = self._current_objective(x, training=True), set[int]()
+        reader = arguments.reader(self, trains=True, class_weight=class_weight)
+        arrays = reader.read(x, y, sample_weight, multi_label)
         if self._saved_run or self.past.logs:
             self._saved_run, self.past = None, Past()
-        logs = fitting.one_step(
-            self, objective, targets.weigh_classes(objective, data, class_weight)
+        rows, tally = (
+            Rows(arrays, np.arange(len(arrays[0]))[None], len(arrays[0])),
+            Tally(objective.training),
+        )
+        rollback = objective.ready_optimizer()
+        tally.runner.expect(*rows, self.optimizer.iterations)
+        rollback.train(tally, rows, None)
+        self.engine, logs = (
+            tally.runner.engine,
+            evaluating.last_of(objective.logs(tally, multi_label)),
         )
         return logs if return_dict else only_or_all(list(logs.values()))
 
@@ -197,12 +205,10 @@ class Model(Network):
     ) -> Any:
         """Return the loss, or a list of it and the metrics. The batch size does not affect them."""
         level = progress.level(verbose)
-        objective, feed = feeds.for_evaluation(self, x, y, sample_weight, batch_size, steps)
-        pays = feeds.is_worth_compiling(objective, feed)
-        any_size = batch_size is None and not is_stream(x)
-        logs, self.engine = fitting.evaluate(
-            objective, feed, pays, CallbackList(callbacks, self), any_size=any_size
-        )
+        feed = arguments.for_evaluation(self, x, y, sample_weight, batch_size, steps)
+        objective = self._current_objective(None)
+        logs = evaluating.evaluate(objective, feed, CallbackList(callbacks, self))
+        self.engine = objective.evaluation.engine
         if level:
             print(progress.describe(logs))
         return logs if return_dict else only_or_all(list(logs.values()))
@@ -221,18 +227,17 @@ class Model(Network):
         steps: int | None = None,
     ) -> Any:
         """Return the outputs for these rows. This prints nothing, and threads may share it."""
-        if steps is not None or (type(x) is not np.ndarray and is_stream(x)):
-            return feeds.predict_batches(self, x, batch_size, steps)
-        predictor = self._predictor or self.predictor(x)
-        arrays = predictor.reader.read(x)
-        runner = predictor.runner
-        runner.refresh()
-        size = (
-            predictor.roomy_batch if batch_size is None else whole_number("batch_size", batch_size)
-        )
-        outputs = runner.collect(arrays, size)
-        if self.engine != runner.engine:  # setting any attribute costs the next call a check
-            self.engine = runner.engine
+        if type(x) is not np.ndarray and is_stream(x):
+            source = source_of(x, "x", "steps", steps, batch_size=batch_size)
+            predictor = self._predictor_for(None if self.built else x_of(source.peek()))
+            outputs = predictor.predict_stream(source)
+        else:
+            predictor = self._predictor or self._predictor_for(x)
+            arrays, size = predictor.reader.read(x), predictor.roomy_batch
+            if batch_size is not None or steps is not None:
+                arrays, size = arguments.first_batches(arrays, batch_size, steps)
+            outputs = predictor.runner.collect(arrays, size)
+        self.engine = predictor.runner.engine
         return predictor.outputs.pack(outputs)
 
     def predict_on_batch(self, x: Any) -> Any:
@@ -243,10 +248,12 @@ class Model(Network):
         """Nest this model in another or, given arrays, run it once on NumPy in either mode."""
         if any(isinstance(item, Tensor) for item in listed(inputs)):
             return self.nest(inputs, training)
-        predictor = self.predictor(inputs)
+        if (tape := current_tape()) and tape.running:  # inside a layer, it is one like any other
+            return super().__call__(inputs, training)
+        predictor = self._predictor_for(inputs)
         arrays = [np.array(array) for array in predictor.reader.read(inputs)]
         with LAYER_LOCK:
-            return predictor.outputs.pack(predictor.forward(arrays, bool(training)))
+            return predictor.outputs.pack(self.graph.predict(arrays, bool(training)))
 
     def gradients(
         self, x: Any, y: Any, per_example: bool = False, *, sample_weight: Any = None
@@ -255,19 +262,30 @@ class Model(Network):
 
         With `per_example`, each has a leading axis of rows, and its mean is the usual gradient.
         """
-        objective, data = self._prepare(x, y, sample_weight)
-        results, self.engine = gradients.of_weights(objective, data, per_example)
+        objective = self._current_objective(x)
+        size = self._predictor_for(x).roomy_batch
+        feed = arguments.reader(self).feed(x, y, sample_weight, size, ("steps", None))
+        runner = objective.each_gradient if per_example else objective.summed_gradients
+        if not objective.selection.trainable:
+            return []
+        if per_example:
+            results = runner.collect(feed.arrays, 1)
+        else:
+            tally = evaluating.sum_over(runner, feed)
+            results = [np.asarray(total[0] / tally.rows, self.dtype) for total in tally.sums]
+        self.engine = runner.engine
         return results
 
     def input_gradients(self, x: Any, y: Any = None) -> Any:
         """Return the gradient for x of `evaluate`'s loss or, without y, of the summed output."""
-        if y is None:
-            predictor = self.predictor(x)
-            arrays = predictor.reader.read(x)
-            results, self.engine = gradients.of_summed_output(predictor, arrays)
-        else:
-            results, self.engine = gradients.of_inputs(*self._prepare(x, y, None))
-        return self.require_topology().inputs.pack(self.predictor().reader.like(x, results))
+        predictor = self._predictor_for(x)
+        runner = (
+            predictor.gradient_runner if y is None else self._current_objective(x).input_gradients
+        )
+        results = runner.collect(arrays := self._read(x, y), predictor.roomy_batch)
+        results = results if y is None else [each / len(arrays[0]) for each in results]
+        self.engine = runner.engine
+        return self.require_topology().inputs.pack(predictor.reader.like(x, results))
 
     def explain(self, x: Any, y: Any = None, batch_size: int = 32, stage: str = "kernels") -> str:
         """Return the program that a training step or, without y, a prediction compiles to.
@@ -275,61 +293,48 @@ class Model(Network):
         Args:
             stage: "trace", "kernels", "llvm" or "assembly".
         """
-        from layerkit.training.explain import explain
+        from layerkit.engines.explain import explain
 
-        rows = whole_number("batch_size", batch_size)
+        rows, runner = whole_number("batch_size", batch_size), self._predictor_for(x).runner
+        if y is not None:
+            (objective := self._current_objective(x, training=True)).ready_optimizer()
+            runner = objective.training
+        return explain(runner.step, self._read(x, y), rows, y is not None, stage)
+
+    def _read(self, x: Any, y: Any) -> list[Any]:
         if y is None:
-            predictor = self.predictor(x)
-            predictor.runner.refresh()
-            arrays = predictor.reader.read(x)
-            return explain(predictor.runner, arrays, rows, False, stage)
-        objective, data = self._prepare(x, y, None)
-        return explain(objective.runner(train_step, data.layout), data.arrays, rows, True, stage)
+            return self._predictor_for(x).reader.read(x)
+        return arguments.reader(self).read(x, y, None, set())
 
-    def predictor(self, x: Any = None) -> Predictor:
+    def _predictor_for(self, x: Any) -> Predictor:
         """Return what runs `predict`. A model that is not built yet takes its shape from x."""
-        with LAYER_LOCK:
-            if not self.built and x is not None:
-                self.build(inputs.shape_of(x))
-            if self._predictor is None:
-                self._predictor = Predictor(self, self.recipe.engine if self.recipe else "auto")
-            return self._predictor
-
-    def _prepare(
-        self, x: Any, y: Any, sample_weight: Any, training: bool = False
-    ) -> tuple[Objective, targets.Data]:
-        """Check everything that can be checked before a weight changes."""
-        self._require_loss(training)
-        objective, reader = self._current_objective(x, training), self.predictor().reader
-        data = targets.read(objective, reader.read(x), y, sample_weight)
-        if training:
-            self.input_columns = reader.columns_of(x)
-            targets.remember_columns(objective, y, len(data.rows))
-        return objective, data
-
-    def _require_loss(self, training: bool) -> None:
-        if self.loss is None or (training and self.recipe is None):
-            raise ValueError("First call model.compile(optimizer=..., loss=...).")
+        if self._predictor is None:
+            with LAYER_LOCK:
+                if not self.built and x is not None:
+                    self.build(shape_of(x))
+                engine = self.recipe.engine if self.recipe else "auto"
+                self._predictor = Predictor(self.require_topology(), self.graph, engine)
+        return self._predictor
 
     def _current_objective(self, x: Any, training: bool = False) -> Objective:
-        self.predictor(x)
+        if self.loss is None or (training and self.recipe is None):
+            raise ValueError("First call model.compile(optimizer=..., loss=...).")
+        self._predictor_for(x)
         if self._objective is None:
-            recipe = self.recipe or Recipe.read(
-                ["output"], None, self.loss, None, None, None, "auto"
-            )
-            self._objective = Objective(self, recipe)
+            plain = ["output"], None, self.loss, None, None, None
+            self._objective = self._new_objective(self.recipe or Recipe.read(*plain, "auto"))
         self._objective.refresh()
         if training:
             self._objective.require_learning()
         return self._objective
 
-    def _convert(self, dtype: str) -> None:
-        changes = dtype != self.dtype
-        super()._convert(dtype)
-        if changes:
-            self._objective = self._predictor = None
-            if self.optimizer:
-                self.optimizer.follow_dtypes()
+    def _new_objective(self, recipe: Recipe) -> Objective:
+        return Objective(self, self.require_topology().outputs, self.graph, recipe)
+
+    def _set_dtype(self, dtype: str) -> None:
+        super()._set_dtype(dtype)
+        if self.optimizer:
+            self.optimizer.follow_dtypes()
 
     def save(self, filepath: str | os.PathLike[str]) -> None:
         """Write the whole model to one file, which `lk.models.load_model` reads."""
@@ -366,8 +371,8 @@ class Model(Network):
         """Return the arguments of `compile` as JSON values, or None if it was never called."""
         if self.recipe is None:
             return None
-        arguments = self.recipe.arguments()
-        return serialize(arguments | {"loss": None} if self._final_loss else arguments)  # type: ignore[no-any-return]
+        given = self.recipe.arguments()
+        return serialize(given | {"loss": None} if self._final_loss else given)  # type: ignore[no-any-return]
 
     def compile_from_config(
         self, config: Config, custom_objects: Mapping[str, Any] | None = None

@@ -5,16 +5,17 @@ from typing import Any, Self
 
 from numpy.typing import DTypeLike
 
-from layerkit.config import Config, deserialize, serialize, sharing
-from layerkit.errors import NotBuiltError
-from layerkit.layers import Layer, restoring
-from layerkit.layers.layer import float_dtype
-from layerkit.layers.symbolic import Node, Shape, Tensor, listed, only_or_all
+from layerkit.core.config import Config, deserialize, serialize, sharing
+from layerkit.core.errors import NotBuiltError
+from layerkit.core.parameter import Parameter
+from layerkit.graph.graph import Graph
+from layerkit.graph.topology import Topology, in_order, rebuild
+from layerkit.layers import Layer
+from layerkit.layers.base import restoring
+from layerkit.layers.base.symbolic import Application, Shape, Tensor, listed, only_or_all
+from layerkit.layers.base.weights import float_dtype
 from layerkit.losses import Loss
 from layerkit.models import summary
-from layerkit.models.graph import Graph, Tape, add_gradient
-from layerkit.models.topology import Topology, in_order, rebuild
-from layerkit.parameter import Array, Parameter
 
 
 class Network(Layer):
@@ -24,7 +25,7 @@ class Network(Layer):
         dtype: "float32" or "float64". By default, float64 only if an input or a layer is.
     """
 
-    _cache_names = frozenset({"_tape", "_values"})
+    _cache_names = frozenset({"_pass"})
 
     def __init__(
         self,
@@ -36,7 +37,6 @@ class Network(Layer):
     ) -> None:
         super().__init__(name=name, dtype=dtype)
         self.topology: Topology | None = None
-        self._graph: Graph | None = None
         self._start(inputs, outputs)
         if not trainable:
             self.trainable = False
@@ -50,7 +50,7 @@ class Network(Layer):
         self._set_topology(Topology(inputs, outputs))
 
     def _set_topology(self, topology: Topology | None) -> None:
-        self.topology, self.built, self._graph = topology, topology is not None, None
+        self.topology, self.built = topology, topology is not None
         if topology is None:
             return
         for layer in topology.layers:
@@ -60,6 +60,7 @@ class Network(Layer):
             self._dtype = "float64"
         for layer in topology.layers:
             layer._convert(self.dtype)
+        self.graph = Graph(topology, self.dtype)
 
     def require_topology(self) -> Topology:
         """Return the topology, or say how to get one."""
@@ -70,11 +71,9 @@ class Network(Layer):
             )
         return self.topology
 
-    @property
-    def graph(self) -> Graph:
-        if self._graph is None or self._graph.dtype != self.dtype:
-            self._graph = Graph(self.require_topology(), self.dtype)
-        return self._graph
+    def _set_dtype(self, dtype: str) -> None:
+        super()._set_dtype(dtype)
+        self._set_topology(self.topology)
 
     @property
     def layers(self) -> list[Layer]:
@@ -84,7 +83,7 @@ class Network(Layer):
         return self.layers
 
     def own_weights(self) -> list[Parameter]:
-        return list(self._weights)  # a search would also find the layers' weights on the tape
+        return list(self._weights)  # a search would also find the optimizer's
 
     def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
         """Return a layer by its name or by its position in `layers`."""
@@ -147,37 +146,34 @@ class Network(Layer):
         for tensor, names in zip(tensors, columns or [None] * len(tensors), strict=True):
             tensor.target_columns = names
 
-    def _connect(self, node: Node) -> Any:
-        outputs = super()._connect(node)
-        for outer, inner in zip(node.inputs, self.inputs, strict=True):
+    def _connect(self, application: Application) -> Any:
+        outputs = super()._connect(application)
+        for outer, inner in zip(application.inputs, self.inputs, strict=True):
             if inner not in outer.inner:
                 outer.inner.append(inner)
-        for outer, inner in zip(node.outputs, self.outputs, strict=True):
+        for outer, inner in zip(application.outputs, self.outputs, strict=True):
             outer.target_columns = inner.target_columns
         return outputs
 
     def forward(self, x: Any, training: bool = False) -> Any:
         topology = self.require_topology()
-        self._tape: Tape = []
         inputs = x if isinstance(x, list) else in_order(x, topology.inputs.names, "x")
-        self._values = self.graph.forward(inputs, training, self._tape)
-        return topology.outputs.pack([self._values[output] for output in self.graph.outputs])
+        self._pass = self.graph.forward(inputs, training)
+        return topology.outputs.pack([self._pass.values[output] for output in self.graph.outputs])
 
     def backward(self, dy: Any) -> Any:
-        topology, gradients = self.require_topology(), dict[int, Array]()
-        given = in_order(dy, topology.outputs.names, "dy")
-        for output, gradient in zip(self.graph.outputs, given, strict=True):
-            add_gradient(gradients, output, gradient)
-        return topology.inputs.pack(self.graph.input_gradients(self._tape, self._values, gradients))
+        topology, graph = self.require_topology(), self.graph
+        gradients = graph.at_outputs(in_order(dy, topology.outputs.names, "dy"))
+        return topology.inputs.pack(graph.input_gradients(self._pass, gradients))
 
     def nest(self, inputs: Any, training: bool | None) -> Any:
         """Apply this whole graph to symbolic tensors, as one layer of another."""
         if isinstance(inputs, Mapping):
             inputs = in_order(inputs, self.require_topology().inputs.names, "The input")
         items = listed(inputs)
-        node = Node(self, items, len(items) > 1, training)
-        self._connect(node)
-        return self.require_topology().outputs.pack(node.outputs)
+        application = Application(self, items, len(items) > 1, training)
+        self._connect(application)
+        return self.require_topology().outputs.pack(application.outputs)
 
     def _output_shapes(self, input_shape: Any) -> list[Shape]:
         if budget := restoring.BUDGET.get():
@@ -191,10 +187,12 @@ class Network(Layer):
         if given == expected:
             return [tensor.shape for tensor in self.outputs]
         shapes = dict(zip(self.inputs, given, strict=True))
-        for node in self.require_topology().nodes:
-            sources = [shapes[tensor] for tensor in node.inputs]
-            results = node.layer._output_shapes(sources if node.takes_list else sources[0])
-            shapes.update(zip(node.outputs, results, strict=True))
+        for application in self.require_topology().applications:
+            sources = [shapes[tensor] for tensor in application.inputs]
+            results = application.layer._output_shapes(
+                sources if application.takes_list else sources[0]
+            )
+            shapes.update(zip(application.outputs, results, strict=True))
         return [shapes[tensor] for tensor in self.outputs]
 
     def summary(
@@ -230,9 +228,16 @@ class Network(Layer):
         network._set_structure(structure)
         return network
 
+    def __repr__(self) -> str:
+        state = "not built"
+        if self.built:
+            state = f"{self.input_shape} to {self.output_shape}, {self.count_params():,} weights"
+        count = f"{len(self.layers)} layer" + "s" * (len(self.layers) != 1)
+        return f"<{type(self).__name__} '{self.name}': {count}, {state}>"
+
     def __getstate__(self) -> dict[str, Any]:
         # Tensors link to each other in a chain as long as the model, too deep for pickle.
-        dropped: Config = {"topology": None, "_graph": None, "_arguments": {}}
+        dropped: Config = {"topology": None, "graph": None, "_arguments": {}}
         columns = self.input_columns, self.target_columns
         added = {"_structure": self._structure(), "_columns": columns}
         return super().__getstate__() | dropped | added

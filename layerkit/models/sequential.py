@@ -1,19 +1,20 @@
 """A model whose graph is a chain."""
 
+import gc
 from collections.abc import Iterable
 from typing import Any
 
 from numpy.typing import DTypeLike
 
+from layerkit.graph.topology import Topology
 from layerkit.layers import Input, InputLayer, Layer
-from layerkit.layers.symbolic import Shape, Tensor
+from layerkit.layers.base.symbolic import Shape, Tensor
 from layerkit.losses import Loss
 from layerkit.models.model import Model
-from layerkit.models.topology import Topology
 
 
 class Sequential(Model):
-    """Layers applied one after another. The list may start with `lk.Input` and end with a loss.
+    """`layers`, applied one after another. The list may start with `lk.Input` and end with a loss.
 
     Without an `Input`, the weights are made when the model first sees data.
     """
@@ -70,7 +71,9 @@ class Sequential(Model):
         self._join()
 
     def _require_unused(self) -> None:
-        if self.nodes:
+        if self._applications:
+            gc.collect()  # the other model may have been dropped
+        if self._applications:
             raise ValueError(
                 f"'{self.name}' is part of another model, which relies on its layers as they are. "
                 f"Change it before you use it, or make a new one: lk.Sequential([*layers, layer])."

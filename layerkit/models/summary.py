@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from layerkit.layers import Layer
-from layerkit.layers.symbolic import Node, only_or_all
+from layerkit.layers.base.symbolic import Application, only_or_all
 
 if TYPE_CHECKING:
     from layerkit.models.network import Network
@@ -26,7 +26,7 @@ def lines(network: Network, expand_nested: bool, show_trainable: bool) -> list[s
     )
     rule = "-" * (sum(widths.values()) + 3 * (len(columns) - 1))
     total = network.count_params()
-    trainable = sum(weight.storage.size for weight in network.trainable_weights)
+    trainable = sum(weight.value.size for weight in network.trainable_weights)
     return [
         f'Model: "{network.name}" ({network.dtype})',
         *(rule, header, rule, *body, rule),
@@ -37,13 +37,18 @@ def lines(network: Network, expand_nested: bool, show_trainable: bool) -> list[s
 
 
 def _rows(network: Network, expand_nested: bool, indent: str) -> Iterator[list[str]]:
-    applications: dict[Layer, list[Node]] = {}
-    for node in network.require_topology().nodes:
-        applications.setdefault(node.layer, []).append(node)
+    by_layer: dict[Layer, list[Application]] = {}
+    for application in network.require_topology().applications:
+        by_layer.setdefault(application.layer, []).append(application)
     for layer in network.layers:
-        nodes = applications.get(layer) or layer.nodes[:1]
-        shapes = (str(only_or_all([tensor.shape for tensor in node.outputs])) for node in nodes)
-        sources = (", ".join(tensor.name for tensor in node.inputs) for node in nodes)
+        applications = by_layer.get(layer) or [layer.output.application]
+        shapes = (
+            str(only_or_all([tensor.shape for tensor in application.outputs]))
+            for application in applications
+        )
+        sources = (
+            ", ".join(tensor.name for tensor in application.inputs) for application in applications
+        )
         title = f"{indent}{layer.name} ({type(layer).__name__})"
         yield [
             title,

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from layerkit.config import resolve
+from layerkit.core.config import resolve
 from layerkit.optimizers import schedules
 from layerkit.optimizers.optimizer import Optimizer
 from layerkit.optimizers.rules import SGD, Adagrad, Adam, AdamW, RMSprop

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from layerkit.config import Config, Configurable, serialize
-from layerkit.errors import number
+from layerkit.core.config import Config, Configurable, serialize
+from layerkit.core.errors import number
+from layerkit.core.members import members
+from layerkit.core.parameter import Array, Parameter
+from layerkit.core.sandbox import is_recording
 from layerkit.optimizers.schedules import LearningRateSchedule
-from layerkit.parameter import Array, Parameter, members
 
 _FLUSH_PERIOD = 32
 
@@ -23,6 +25,7 @@ class Optimizer(Configurable):
         clipnorm: The largest norm of each weight's gradient.
         clipvalue: The largest size of each element of a gradient.
         global_clipnorm: The largest norm of all gradients together.
+        name: By default, the class's.
     """
 
     def __init__(
@@ -47,7 +50,7 @@ class Optimizer(Configurable):
         self._slots: dict[Parameter, dict[str, Parameter]] = {}
         self.schedule: LearningRateSchedule | None = None
         self.learning_rate = learning_rate
-        self.first_rate = float(self._rate.storage)  # callbacks may change the rate later
+        self.first_rate = float(self._rate.value)  # callbacks may change the rate later
 
     def slots(self) -> dict[str, float]:
         """Return the name and the initial value of each array that is kept for every weight."""
@@ -80,9 +83,9 @@ class Optimizer(Configurable):
 
     def serve(self, weights: Sequence[Parameter]) -> None:
         """Take on a model's weights, unless this optimizer's steps so far were for others."""
-        if self._slots and self.step_count.storage and self._slots.keys().isdisjoint(weights):
+        if self._slots and self.step_count.value and self._slots.keys().isdisjoint(weights):
             raise ValueError(
-                f"This {type(self).__name__} has taken {self.step_count.storage} steps for another "
+                f"This {type(self).__name__} has taken {self.step_count.value} steps for another "
                 "model, and would carry on its schedule and its averages. Make a new optimizer for "
                 "each model."
             )
@@ -93,7 +96,7 @@ class Optimizer(Configurable):
         """Convert the slots of weights that have been converted to another dtype."""
         for variable, slots in self._slots.items():
             for name, slot in slots.items():
-                slots[name] = Parameter(slot.storage.astype(variable.dtype), slot.name, False)
+                slots[name] = Parameter(slot.value.astype(variable.dtype), slot.name, False)
 
     @property
     def variables(self) -> list[Parameter]:
@@ -109,14 +112,13 @@ class Optimizer(Configurable):
     @property
     def iterations(self) -> Any:
         """The number of steps taken: an int, or inside a compiled step an array."""
-        count = self.step_count
-        return int(count.storage) if count.stand_in is None else count.value
+        return self.step_count.value.copy()[()] if is_recording() else int(self.step_count.value)
 
     @property
     def learning_rate(self) -> Any:
         """The rate of the next step. Assign a number or a schedule."""
         rate = self._current_rate()
-        return float(rate) if self._rate.stand_in is None else rate
+        return rate[()] if is_recording() else float(rate)
 
     @learning_rate.setter
     def learning_rate(self, rate: Any) -> None:
@@ -133,8 +135,7 @@ class Optimizer(Configurable):
     def _current_rate(self) -> Any:
         if self.schedule is None:
             return self._rate.value
-        rate = self.schedule(self.step_count.value.astype(np.float64))
-        return rate if hasattr(rate, "astype") else np.float64(rate)
+        return self.schedule(self.step_count.value.astype(np.float64)) + np.float64(0)
 
     def apply_gradients(self, pairs: Iterable[tuple[Array, Parameter]]) -> None:
         """Take one step, given each gradient with its weight."""
@@ -145,14 +146,15 @@ class Optimizer(Configurable):
     def step(self, gradients: Sequence[Array], variables: Sequence[Parameter]) -> None:
         """Take one step on weights whose slots have been built."""
         rate = self._current_rate()
-        size = self.step_size(rate)
-        sizes = {dtype: size.astype(dtype) for dtype in {variable.dtype for variable in variables}}
+        size = typed = self.step_size(rate)
         for gradient, variable in zip(self._clip(gradients), variables, strict=True):
+            dtype = variable.value.dtype
             if self.weight_decay:
-                variable.value -= variable.value * (rate * self.weight_decay).astype(variable.dtype)
-            self.update_step(gradient, variable, sizes[variable.dtype])
-        self.step_count.value += 1
-        if self.step_count.stand_in is None and self.iterations % _FLUSH_PERIOD == 0:
+                variable.value -= variable.value * (rate * self.weight_decay).astype(dtype)
+            typed = typed if typed.dtype == dtype else size.astype(dtype)
+            self.update_step(gradient, variable, typed)
+        self.step_count.value[()] += 1
+        if not is_recording() and int(self.step_count.value) % _FLUSH_PERIOD == 0:
             self._flush_vanishing_slots()
 
     def _clip(self, gradients: Sequence[Array]) -> Sequence[Array]:

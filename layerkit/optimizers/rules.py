@@ -4,16 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from layerkit.errors import number
+from layerkit.core.errors import number
+from layerkit.core.parameter import Array, Parameter
 from layerkit.optimizers.optimizer import Optimizer
 from layerkit.optimizers.schedules import LearningRateSchedule
-from layerkit.parameter import Array, Parameter
 
 Rate = float | LearningRateSchedule
 
 
 class SGD(Optimizer):
-    """w -= rate g or, with momentum, v = momentum v - rate g and w += v."""
+    """w -= rate g or, with momentum, v = momentum v - rate g and w += v.
+
+    With `nesterov`, w += momentum v - rate g.
+    """
 
     def __init__(
         self,
@@ -41,7 +44,12 @@ class SGD(Optimizer):
 
 
 class Adam(Optimizer):
-    """w -= rate m / (√v + epsilon), where m and v are moving averages of g and g²."""
+    """w -= rate m / (√v + epsilon), where m and v are moving averages of g and g².
+
+    Args:
+        beta_1, beta_2: The shares of m and of v that each step keeps.
+        amsgrad: Use the largest v so far.
+    """
 
     def __init__(
         self,
@@ -77,7 +85,7 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """Adam with weight decay that is applied to the weights, not through the gradient."""
+    """w -= rate weight_decay w, and then `Adam`'s step: w -= rate m / (√v + epsilon)."""
 
     def __init__(
         self,
@@ -95,7 +103,13 @@ class AdamW(Adam):
 
 
 class RMSprop(Optimizer):
-    """w -= rate g / √(v + epsilon), where v is a moving average of g²."""
+    """w -= rate g / √(v + epsilon), where v is a moving average of g².
+
+    Args:
+        rho: The share of v that each step keeps.
+        momentum: The share of the last step that is added to this one.
+        centered: Subtract the square of a moving average of g from v.
+    """
 
     def __init__(
         self,
@@ -135,7 +149,7 @@ class RMSprop(Optimizer):
 
 
 class Adagrad(Optimizer):
-    """w -= rate g / √(s + epsilon), where s is the sum of every g² so far."""
+    """w -= rate g / √(s + epsilon), where s is initial_accumulator_value plus every g² so far."""
 
     def __init__(
         self,

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from layerkit.config import Configurable
-from layerkit.errors import number
+from layerkit.core.config import Configurable
+from layerkit.core.errors import number
 
 
 class LearningRateSchedule(Configurable):
@@ -18,7 +18,7 @@ class LearningRateSchedule(Configurable):
 
 
 class ExponentialDecay(LearningRateSchedule):
-    """initial_learning_rate decay_rate ^ (step / decay_steps)."""
+    """initial_learning_rate decay_rate ^ (step / decay_steps), a whole power if `staircase`."""
 
     def __init__(
         self,
@@ -39,7 +39,11 @@ class ExponentialDecay(LearningRateSchedule):
 
 
 class CosineDecay(LearningRateSchedule):
-    """Half a cosine from the peak down to `alpha` times it, after an optional linear warm-up."""
+    """Half a cosine of `decay_steps`, from initial_learning_rate down to `alpha` times it.
+
+    With `warmup_target`, the rate first rises to that in `warmup_steps`, and then decays from
+    there.
+    """
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from layerkit.parameter import Array
+from layerkit.core.parameter import Array
 from layerkit.saving.atomic import FilePath, replacing
 
 VERSION = 2

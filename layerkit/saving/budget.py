@@ -1,25 +1,29 @@
 """Limits on what a description may ask for, so that a small file cannot take much memory or time.
 
-Building a model creates its weights, and tries each layer on a few rows to learn its shape.
+Building a model creates its weights, and tries each layer on a few rows to learn its shape. So each
+layer is first recorded on stand-ins, which take no memory, to see what arrays it would make.
 """
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 
 from layerkit import layers, metrics
-from layerkit.layers import restoring
-from layerkit.layers.activations import Activated
-from layerkit.layers.convolution import Convolution
-from layerkit.layers.padding import ZeroPadding
-from layerkit.layers.pooling import Pooling
-from layerkit.layers.probing import FREE_SIZES
-from layerkit.layers.symbolic import Shape
+from layerkit.core.errors import CompileError
+from layerkit.core.parameter import Array
+from layerkit.core.sandbox import seen
+from layerkit.engines.recording import record
+from layerkit.layers.base import restoring
+from layerkit.layers.base.probing import FREE_SIZES
+from layerkit.layers.base.symbolic import Shape
+from layerkit.layers.base.tape import Tape
 from layerkit.models.network import Network
+from layerkit.program.indexing import axes_used
+from layerkit.program.program import Node
+from layerkit.program.tracer.stand_in import OBSERVER
 
 MOST_VALUES_AT_ONCE = 2**26  # for one example, in one array
 MOST_VALUES = 2**29  # for one example, in all layers together
@@ -57,9 +61,11 @@ class Budget:
             if self.calls > MOST_CALLS:
                 raise ValueError(f"it applies layers more than {MOST_CALLS:,} times.")
             if isinstance(inner := pending.pop(), Network):
-                pending += [node.layer for node in inner.require_topology().nodes]
-        shapes = input_shape if isinstance(input_shape, list) else [input_shape]
-        self._admit_layer(layer, [_one_example(shape) for shape in shapes])
+                pending += [
+                    application.layer for application in inner.require_topology().applications
+                ]
+        if not isinstance(layer, Network):  # whose layers are admitted one by one
+            self._admit_values(layer.name, _largest_array(layer, input_shape))
 
     def admit_outputs(self, network: Network, measures: Sequence[Any]) -> None:
         """Check the outputs that `compile` will try these metrics on."""
@@ -74,14 +80,6 @@ class Budget:
             elif isinstance(metric, metrics.ThresholdMetric):
                 self._admit_values(metric.name, widest * int(np.size(metric.levels())))
 
-    def _admit_layer(self, layer: layers.Layer, shapes: list[Shape]) -> None:
-        output, scratch = _bounds(layer, shapes)
-        self._admit_values(layer.name, max(math.prod(output), scratch, sum(map(math.prod, shapes))))
-        if isinstance(layer, Activated):
-            if isinstance(layer.activation, Network):
-                layer.activation.compute_output_shape((None, *output[1:]))
-            self._admit_layer(layer.activation, [output])
-
     def _admit_values(self, name: str, count: int) -> None:
         self.values += count
         if count > MOST_VALUES_AT_ONCE or self.values > MOST_VALUES:
@@ -95,46 +93,27 @@ def _one_example(shape: Shape) -> Shape:
     return (1, *(max(FREE_SIZES) if size is None else size for size in shape[1:]))
 
 
-def _bounds(layer: layers.Layer, shapes: list[Shape]) -> tuple[Shape, int]:
-    """Return a shape that covers the output, and the size of the largest array on the way there.
+def _largest_array(layer: layers.Layer, input_shape: Any) -> int:
+    """Return the most values that the layer makes for one example, as far as it can be recorded."""
+    takes_list = isinstance(input_shape, list)
+    shapes = list(map(_one_example, input_shape if takes_list else [input_shape]))
+    sizes = [sum(map(math.prod, shapes))]
 
-    Every built-in layer that can make an array larger than its inputs has a case here.
-    """
-    shape = shapes[0]
-    match layer:
-        case layers.Dense():
-            return (*shape[:-1], layer.units), 0
-        case layers.Embedding():
-            return (*shape, layer.output_dim), 0
-        case layers.Add() | layers.Multiply():
-            return _broadcast(*shapes), 0
-        case layers.Dot():
-            pairs = zip(shapes, layer.summed_axes(shapes), strict=True)
-            return (1, math.prod(math.prod(each) // each[axis] for each, axis in pairs)), 0
-        case layers.Rescaling():
-            return _broadcast(shape, np.shape(layer.scale), np.shape(layer.offset)), 0
-        case layers.Dropout():
-            return _broadcast(shape, [int(size or 1) for size in layer.noise_shape or ()]), 0
-        case ZeroPadding():
-            space = zip(shape[1:], layer._margins(), strict=False)
-            return (1, *(size + sum(ends) for size, ends in space), shape[-1]), 0
-        case Convolution():
-            space, scratch = _windows(shape, layer.kernel_size, layer.strides, layer.dilation_rate)
-            return (1, *space, layer.filters), scratch
-        case Pooling():
-            window = layer.window
-            return shape, _windows(shape, window.size, window.strides, window.dilation)[1]
-    return shape, 0
+    def note(node: Node) -> None:
+        source = node.args[0] if node.op == "view" else node
+        if source.op != "input" or source.detail is not None:  # which would be a weight
+            repeats = node.op == "view" and source.op != "constant"  # a filled array takes memory
+            used = axes_used(node.detail) if repeats else range(len(node.shape))
+            sizes.append(math.prod(node.shape[axis] for axis in used))
+        if sizes[-1] > MOST_VALUES_AT_ONCE:  # before the layer makes an ordinary array that large
+            raise OverflowError
 
+    def forward(batch: list[Array]) -> list[Array]:
+        with Tape(for_backward=False):
+            return [seen(layer).forward(batch if takes_list else batch[0], training=True)]
 
-def _windows(shape: Shape, sizes: Shape, strides: Shape, gaps: Shape) -> tuple[Any, int]:
-    """Return the most positions on each axis, and the size of the padded input or its patches."""
-    axes = list(zip(shape[1:-1], sizes, strides, gaps, strict=False))
-    positions = [-(-length // stride) for length, _, stride, _ in axes]
-    padded = math.prod(length + (size - 1) * gap for length, size, _, gap in axes)
-    return positions, max(padded, math.prod(positions) * math.prod(sizes)) * shape[-1]
-
-
-def _broadcast(*shapes: Sequence[int]) -> Shape:
-    columns = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
-    return tuple(map(max, columns))[::-1]
+    token = OBSERVER.set(note)
+    with suppress(CompileError):
+        record(forward, [(shape, np.dtype(layer.dtype)) for shape in shapes])
+    OBSERVER.reset(token)
+    return max(sizes)

@@ -5,16 +5,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from layerkit.compiler.program import Program, UnsupportedError
-from layerkit.compiler.rows import BatchAxes, batch_axes
-from layerkit.errors import CompileError, import_extra
+from layerkit.core.errors import CompileError, import_extra
+from layerkit.core.parameter import Array, Parameter
+from layerkit.engines.recording import record
+from layerkit.layers.base.tape import Tape
 from layerkit.models.model import Model
-from layerkit.parameter import Array, Parameter
+from layerkit.program.program import Program, UnsupportedError
+from layerkit.program.rows import BatchAxes, batch_axes
 from layerkit.saving.atomic import FilePath, replacing
 from layerkit.saving.to_onnx import formulas
-from layerkit.training.predictor import make_step
-from layerkit.training.step import LAYER_LOCK
-from layerkit.training.tracing import Recorder
 
 PROBE_ROWS = 251, 257  # what differs between traces at these batch sizes is the batch axis
 
@@ -32,13 +31,12 @@ def export_onnx(model: Model, filepath: FilePath) -> None:
     inputs = topology.inputs.names
     outputs = [f"{name}_output" if name in inputs else name for name in topology.outputs.names]
     try:
-        with LAYER_LOCK:
-            program, axes, parameters = _trace(model, model.predictor().forward)
-            if axes is None:
-                raise UnsupportedError(_why_rows_matter(model))
-            owners = {w: layer.name for layer in model.family() for w in layer.own_weights()}
-            weights = [(f"{owners.get(p, model.name)}/{p.name}", p.storage) for p in parameters]
-            exported = translate(model.name, program, axes, weights, inputs, outputs)
+        program, axes, parameters = _trace(model, model.graph.predict)
+        if axes is None:
+            raise UnsupportedError(_why_rows_matter(model))
+        owners = {w: layer.name for layer in model.family() for w in layer.own_weights()}
+        weights = [(f"{owners.get(p, model.name)}/{p.name}", p.value) for p in parameters]
+        exported = translate(model.name, program, axes, weights, inputs, outputs)
     except (CompileError, UnsupportedError) as error:
         raise ValueError(f"Cannot export '{model.name}': {str(error).rstrip('.')}.") from error
     with replacing(filepath) as file:
@@ -58,14 +56,9 @@ def _trace(
             )
         dtype = np.dtype(tensor.dtype)
         examples.append((shape, np.dtype(model.dtype) if dtype.kind == "f" else dtype))
-    step = make_step(forward, model.graph.layers)
-    parameters = list(step.parameters())
-    recorder = Recorder(step, parameters)
-    first, second = (
-        formulas.expand(recorder.program([((rows, *shape), dtype) for shape, dtype in examples]))
-        for rows in PROBE_ROWS
-    )
-    return first, batch_axes(first, second), parameters
+    recordings = [record(forward, [((n, *s), dtype) for s, dtype in examples]) for n in PROBE_ROWS]
+    first, second = (formulas.expand(recording.program) for recording in recordings)
+    return first, batch_axes(first, second), recordings[0].parameters
 
 
 def _why_rows_matter(model: Model) -> str:
@@ -74,7 +67,8 @@ def _why_rows_matter(model: Model) -> str:
 
     def fails(last: int) -> bool:
         def forward(batch: list[Array]) -> list[Array]:
-            values = model.graph.forward(batch, False, operations=operations[: last + 1])
+            with Tape(for_backward=False):
+                values = model.graph.forward(batch, False, operations[: last + 1]).values
             return [values[operation.result] for operation in operations[: last + 1]]
 
         return _trace(model, forward)[1] is None

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from layerkit import random
-from layerkit.config import Config, custom_object_scope, deserialize, serialize, sharing
+from layerkit.core import random
+from layerkit.core.config import Config, custom_object_scope, deserialize, serialize, sharing
+from layerkit.core.parameter import Array
+from layerkit.engines.step import LAYER_LOCK
 from layerkit.models.model import Model
-from layerkit.parameter import Array
 from layerkit.saving import archive, state, version_1
 from layerkit.saving.budget import Budget
-from layerkit.training.step import LAYER_LOCK
 
 CustomObjects = Mapping[str, Any] | None
 
@@ -102,8 +102,7 @@ def _require_same_outputs(model: Model, twin: Model) -> None:
         generator = np.random.default_rng(0)
         inputs = [generator.random([size or 48 for size in (2, *t.shape[1:])]) for t in twin.inputs]
         with np.errstate(all="ignore"):
-            values = network.graph.forward(inputs, training=False)
-        return [values[output] for output in network.graph.outputs]
+            return network.graph.predict(inputs)
 
     def agree(first: list[Array], second: list[Array]) -> bool:
         pairs = zip(first, second, strict=True)

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from layerkit.config import Config, serialize
+from layerkit.core.config import Config, serialize
+from layerkit.core.parameter import Array, Parameter
 from layerkit.layers import Layer, Normalization
 from layerkit.models.model import Model
 from layerkit.optimizers import Optimizer
-from layerkit.parameter import Array, Parameter
 
 
 def describe(model: Model) -> tuple[Config, dict[str, Array]]:
@@ -22,7 +22,7 @@ def describe(model: Model) -> tuple[Config, dict[str, Array]]:
         "optimizer": optimizer and _origin(optimizer),
     }
     parameters = weights_of(model) | _counters_of(model) | _of_training(model, with_slots)
-    return content, {name: parameter.storage for name, parameter in parameters.items()}
+    return content, {name: parameter.value for name, parameter in parameters.items()}
 
 
 def restore(model: Model, content: Config, arrays: Mapping[str, Array]) -> None:

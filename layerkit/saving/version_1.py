@@ -4,11 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from layerkit.config import Config
+from layerkit.core.config import Config
+from layerkit.core.parameter import Array, Statistic
+from layerkit.graph.topology import as_given
 from layerkit.layers import Layer
 from layerkit.models import Model, Sequential
-from layerkit.models.topology import as_given
-from layerkit.parameter import Array, Statistic
 from layerkit.saving import archive
 
 

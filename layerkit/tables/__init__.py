@@ -5,7 +5,7 @@ After `unpacking`, a file passes through `text_files` or `workbooks` (bytes to a
 numbers, dates and text). `typed_files` need no locating. `reading` joins the steps.
 """
 
-from layerkit.errors import import_extra
+from layerkit.core.errors import import_extra
 
 for _module in ("pandas", "pyarrow", "chardet", "python_calamine", "openpyxl"):
     import_extra(_module, "tables")

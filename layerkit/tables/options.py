@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from layerkit.errors import one_of
+from layerkit.core.errors import one_of
 
 
 class TableError(ValueError):

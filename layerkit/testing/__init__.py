@@ -6,7 +6,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from layerkit.errors import import_extra
+from layerkit.core.errors import import_extra
 from layerkit.testing.gradients import GradientError, KinkError, Report, check_gradients
 
 if TYPE_CHECKING:

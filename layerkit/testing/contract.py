@@ -9,14 +9,16 @@ import numpy as np
 from hypothesis import HealthCheck, Phase, assume, given, note, settings
 from hypothesis import strategies as st
 
-from layerkit import models, optimizers, random
-from layerkit.compiler.jit import why_unavailable
-from layerkit.config import Configurable
-from layerkit.errors import CompileError, whole_number
+from layerkit import models, optimizers
+from layerkit.compiler.runtime.jit import why_unavailable
+from layerkit.core import random
+from layerkit.core.config import Configurable
+from layerkit.core.errors import CompileError, whole_number
+from layerkit.core.members import members
+from layerkit.core.parameter import Array
 from layerkit.layers import Input, Layer, Rescaling
-from layerkit.layers.symbolic import listed
+from layerkit.layers.base.symbolic import listed
 from layerkit.losses import Loss
-from layerkit.parameter import Array, members
 from layerkit.testing import strategies
 from layerkit.testing.gradients import KinkError, check_gradients
 from layerkit.testing.subjects import subject_for

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from layerkit.parameter import Array
+from layerkit.core.parameter import Array
 from layerkit.testing.differences import USEFUL, Line, norm
 
 SAMPLE = 64  # elements of a larger array are sampled

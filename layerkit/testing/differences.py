@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from layerkit.parameter import Array
+from layerkit.core.parameter import Array
 
 # In the order tried. Long steps get above rounding, and short ones stop before a kink.
 STEPS = 1e-5, 1e-4, 1e-7, 1e-6, 1e-3, 1e-9

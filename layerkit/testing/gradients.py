@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from layerkit import random
-from layerkit.errors import number
+from layerkit.core import random
+from layerkit.core.errors import number
+from layerkit.core.parameter import Array
 from layerkit.layers import Layer
-from layerkit.layers.symbolic import listed
-from layerkit.parameter import Array
+from layerkit.layers.base.symbolic import listed
 from layerkit.testing import diagnosis
 from layerkit.testing.differences import Line, Verdict, norm, random_signs, step_sizes, typical_size
 from layerkit.testing.subjects import GradientError as GradientError

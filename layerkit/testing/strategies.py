@@ -8,9 +8,10 @@ import numpy as np
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from layerkit import random
+from layerkit.core import random
+from layerkit.core.parameter import Array
 from layerkit.layers import Add, Concatenate, Dense, Embedding, Input, Layer, Multiply
-from layerkit.layers.symbolic import Tensor
+from layerkit.layers.base.symbolic import Tensor
 from layerkit.losses import (
     Crossentropy,
     Huber,
@@ -20,7 +21,6 @@ from layerkit.losses import (
     MeanSquaredError,
 )
 from layerkit.models import Model, Sequential
-from layerkit.parameter import Array
 from layerkit.testing.catalog import CATALOG
 
 __all__ = [

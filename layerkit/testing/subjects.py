@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from layerkit import checks, random
+from layerkit.core import checks, random
+from layerkit.core.members import members
+from layerkit.core.parameter import Array
 from layerkit.layers import Layer
-from layerkit.layers.symbolic import is_several, listed
+from layerkit.layers.base.symbolic import is_several, listed
+from layerkit.layers.base.tape import Tape
 from layerkit.losses import Loss
 from layerkit.models import Model
-from layerkit.parameter import Array, members
-from layerkit.training.objective import Layout
 
 
 class GradientError(AssertionError):
@@ -121,7 +122,7 @@ class LayerSubject(Subject):
 
     def __init__(self, layer: Layer, x: Any, training: bool) -> None:
         if isinstance(layer, Model):
-            inputs = layer.predictor(x).reader.read(x)
+            inputs = layer._read(x, None)
             self.takes_list = len(inputs) > 1
         else:
             self.takes_list = is_several(x)
@@ -172,31 +173,34 @@ class ObjectiveSubject(Subject):
     """A model as `fit` sees it. The outputs are each example's losses, and then the penalty."""
 
     def __init__(self, model: Model, x: Any, y: Any, training: bool) -> None:
-        self.objective, data = model._prepare(x, y, None)
+        self.objective, arrays = model._current_objective(x), model._read(x, y)
         count = self.objective.graph.input_count
-        self.layout, self.targets = Layout(True, data.layout.multi_label), data.arrays[count:]
-        super().__init__(model, data.arrays[:count], training)
+        self.targets = arrays[count:]
+        super().__init__(model, arrays[:count], training)
 
     def run_forward(self) -> list[Any]:
         graph, penalties = self.objective.graph, self.objective.selection.penalties
-        values = graph.forward(self.fresh_inputs(), self.training)
-        scores = [
-            head.score(values, head.loss.cast(y, graph.dtype))[0] * head.factor
-            for head, y in zip(self.objective.heads, self.targets, strict=True)
-        ]
+        with Tape(for_backward=False):
+            values = graph.forward(self.fresh_inputs(), self.training).values
+            scores = [
+                head.score(head.loss.cast(y, graph.dtype), values[head.value])[0] * head.factor
+                for head, y in zip(self.objective.heads, self.targets, strict=True)
+            ]
         return [*scores, np.array(sum(penalty(w.value) for w, penalty in penalties), graph.dtype)]
 
     def run_backward(self, dy: list[Array]) -> list[Any]:
         def start() -> Any:
             self.restore()
             batch = [*self.fresh_inputs(), *self.targets, *dy[:-1]]  # dy enters as sample weights
-            return self.objective.forward(self.layout, batch, self.training, 1, measure=False)
+            return self.objective.forward(batch, self.training, 1)[1:]
 
         # Training skips the gradients for inputs, so those take a pass of their own.
-        trained = [g.copy() for g in self.objective.weight_gradients(start(), float(dy[-1]))]
-        done = start()
-        dx = self.objective.graph.input_gradients(done.tape, done.values, done.gradients)
-        for weight, gradient in zip(self.objective.selection.weights, trained, strict=True):
+        with Tape():
+            done, gradients = start()
+            trained = [g.copy() for g in self.objective.backward(done, gradients, float(dy[-1]))]
+        with Tape():
+            dx = self.objective.graph.input_gradients(*start())
+        for weight, gradient in zip(self.objective.selection.trainable, trained, strict=True):
             weight.grad = gradient
         return dx
 

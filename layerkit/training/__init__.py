@@ -1,1 +1,1 @@
-"""Checking data, building steps from a model, and running them on an engine."""
+"""The loop of `fit`, the objective that it lowers, and prediction."""

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from layerkit.errors import import_extra
+from layerkit.core.errors import import_extra
 
 
 @contextmanager

@@ -2,11 +2,9 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 
-from layerkit.parameter import Array
-from layerkit.training.runner import Runner
-from layerkit.training.tally import Tally
+from layerkit.data.feed import Rows
+from layerkit.engines.runner import Runner
 
 _SECONDS_PER_CALL = 0.07
 _LONGEST_CALL = 0.2
@@ -15,36 +13,20 @@ _LONGEST_CALL = 0.2
 class Pace:
     """Keeps `steps` at about as many as fit in one call. No result may depend on it."""
 
-    def __init__(self, estimated_step_seconds: float, weights: int = 0) -> None:
+    def __init__(self, runner: Runner, batch_size: int, weights: int = 0) -> None:
         # Each training call copies and checks the weights, so with many it pays to call less often.
         self.seconds = min(_SECONDS_PER_CALL + 5e-8 * weights, _LONGEST_CALL)
-        self.steps = max(1, int(self.seconds / estimated_step_seconds / 4))
+        self.steps = max(1, int(self.seconds / runner.guess.on_numpy(1, batch_size) / 4))
 
-    @contextmanager
-    def timing(self, steps: int) -> Iterator[None]:
-        """Learn from how long this many steps take."""
-        start = time.perf_counter()
-        yield
-        seconds = max(time.perf_counter() - start, 1e-6)
-        self.steps = max(
-            1, min(int(steps * self.seconds / seconds), 16 * max(steps, self.steps), 2**24)
-        )
-
-
-def sum_over(
-    runner: Runner,
-    arrays: list[Array],
-    rows: Array,
-    batch_size: int,
-    pace: Pace,
-    pays: bool,
-    tally: Tally,
-) -> None:
-    """Run a step that changes nothing over these rows, and add its results to the tally."""
-    done = 0
-    while done < len(rows):
-        part = rows[done : done + pace.steps * batch_size]
-        with pace.timing(-(-len(part) // batch_size)):
-            results = runner.accumulate(arrays, part[None], batch_size, tally.start, pays)
-        tally.add(results, runner.step.unsummed, len(part))
-        done += len(part)
+    def cut(self, rows: Rows, one_by_one: bool = False) -> Iterator[Rows]:
+        """Yield the rows of one call after another, and learn from how long each takes."""
+        arrays, order, size = rows
+        done = 0
+        while done < order.shape[1]:
+            most = size * (1 if one_by_one else self.steps) if len(order) == 1 else order.size
+            part, start = order[:, done : done + most], time.perf_counter()
+            yield Rows(arrays, part, size)
+            seconds = max(time.perf_counter() - start, 1e-6)
+            done, steps = done + part.shape[1], len(part) * -(-part.shape[1] // size)
+            fitting = int(steps * self.seconds / seconds)
+            self.steps = max(1, min(fitting, 16 * max(steps, self.steps), 2**24))

@@ -1,67 +1,70 @@
-"""The step that `predict` runs, and what every step needs to know about its parts."""
+"""Runs a model's forward pass."""
 
-from __future__ import annotations
+from contextlib import closing
+from typing import Any
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+import numpy as np
 
-from layerkit.config import Configurable
-from layerkit.layers import Layer
-from layerkit.parameter import Array, Parameter, members
-from layerkit.training.inputs import InputReader
-from layerkit.training.runner import EngineChoice, Runner
-from layerkit.training.step import Step
-
-if TYPE_CHECKING:
-    from layerkit.models.graph import Graph
-    from layerkit.models.network import Network
+from layerkit.core.parameter import Array
+from layerkit.core.sandbox import seen
+from layerkit.data.inputs import InputReader
+from layerkit.data.sources import Source
+from layerkit.data.streams import StreamFeed, x_of
+from layerkit.engines.cost import Cost
+from layerkit.engines.runner import EngineChoice, Runner
+from layerkit.engines.step import Step
+from layerkit.graph.graph import Graph
+from layerkit.graph.topology import Topology
+from layerkit.layers.base.tape import Tape
 
 
 class Predictor:
-    """Runs a model's forward pass. It lasts until the model's structure or engine changes."""
+    """It lasts until the model's structure or engine changes.
 
-    def __init__(self, network: Network, engine: EngineChoice) -> None:
-        topology = network.require_topology()
-        self.graph, self.outputs, self.engine = network.graph, topology.outputs, engine
-        self.reader = InputReader(topology.inputs, self.graph)
-        self.roomy_batch = roomy_batch(self.graph)
-        self.runner = Runner(make_step(self.forward, self.graph.layers), engine)
-        self.gradient_runner: Runner | None = None
-        for layer in network.family():
-            layer._has_run = True
+    Attributes:
+        roomy_batch: A batch size for work whose result does not depend on it.
+        gradient_runner: Gives the gradient of the sum of all outputs, for each input.
+    """
 
-    def forward(self, batch: list[Array], training: bool = False) -> list[Array]:
-        """Return the outputs for one batch."""
-        values = self.graph.forward(batch, training)
-        return [values[output] for output in self.graph.outputs]
+    def __init__(self, topology: Topology, graph: Graph, engine: EngineChoice) -> None:
+        self.graph, self.outputs = graph, topology.outputs
+        self.reader = InputReader(topology.inputs, graph)
+        self.roomy_batch = 256 if graph.widest() <= 2048 else 32
+        guess = Cost.of_graph(graph, trains=False)
+        self.runner = Runner(Step(graph.predict), engine, "prediction", guess)
+        self.gradient_runner = Runner(Step(self._input_gradients), engine, "evaluation", guess)
+        for layer in graph.layers:
+            for member in layer.family():
+                member._has_run = True
 
+    def predict_stream(self, source: Source) -> list[Array]:
+        """Return the outputs for every batch, joined."""
+        reader, pieces = self.reader, []
 
-def roomy_batch(graph: Graph) -> int:
-    """Return a batch size for work whose result does not depend on it."""
-    return 256 if graph.widest() <= 2048 else 32
+        def check(arrays: list[Array], _: Any) -> list[Array]:
+            reader.check(arrays)
+            return []
 
+        feed = StreamFeed(source, lambda batch: reader.arrange(x_of(batch)), check)
+        with closing(feed.visit()) as runs:
+            for arrays, order, size in runs:
+                pieces.append(self.runner.collect([a[: order.size] for a in arrays], size))
+                first, latest = ([output.shape[1:] for output in pieces[at]] for at in (0, -1))
+                if latest != first:
+                    raise ValueError(
+                        f"Batch {feed.gatherer.numbers[0]} of x gives rows of shape {latest}, "
+                        f"which cannot be joined to earlier ones of shape {first}. Call `predict` "
+                        "on each batch."
+                    )
+        return [np.concatenate(each) for each in zip(*pieces, strict=True)]
 
-def make_step(function: Callable[[list[Array]], list[Array]], roots: Iterable[object]) -> Step:
-    """Return a step that reads these objects, and whatever they hold when it runs."""
-    listed = list(roots)
-
-    def parts() -> list[object]:
-        found = {id(part): part for part in listed}
-        pending = list(found.values())
-        for part in pending:
-            # A model inside a user's layer is no part: only its layers compute.
-            inner = part.sublayers() if _is_model(part) else members(part, Configurable)  # type: ignore[attr-defined]
-            for held in inner:
-                if id(held) not in found:
-                    found[id(held)] = held
-                    pending.append(held)
-        return [part for part in pending if not _is_model(part)]
-
-    def parameters() -> list[Parameter]:
-        return list(dict.fromkeys(p for part in parts() for p in members(part, Parameter)))
-
-    return Step(function, parameters, parts)
-
-
-def _is_model(part: object) -> bool:
-    return isinstance(part, Layer) and hasattr(part, "topology")
+    def _input_gradients(self, batch: list[Array]) -> list[Array]:
+        graph = self.graph
+        try:
+            with Tape():
+                done = graph.forward(batch, False)
+                ones = [np.ones_like(done.values[output]) for output in graph.outputs]
+                return graph.input_gradients(done, graph.at_outputs(ones))
+        finally:
+            for weight in (weight for layer in graph.layers for weight in layer.weights):
+                seen(weight).clear_grad()

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from layerkit.errors import one_of
+from layerkit.core.errors import one_of
 
 
 def level(verbose: int | str) -> int:
@@ -30,7 +30,7 @@ def _format(value: Any) -> str:
 
 
 class Progress:
-    """Reports steps and blocks of epochs, at a cost that does not grow with their number."""
+    """Reports steps and epochs, at a cost that does not grow with their number."""
 
     def __init__(self, verbosity: int, epochs: range, steps_per_epoch: int | None) -> None:
         self.verbosity, self.epochs = verbosity, epochs
@@ -51,17 +51,17 @@ class Progress:
             self.bar.update(steps)
 
     def report(
-        self, first: int, block: Mapping[str, list[Any]], final: Mapping[str, Any], stopping: bool
+        self, first: int, series: Mapping[str, list[Any]], final: Mapping[str, Any], stopping: bool
     ) -> None:
-        """Print the due epochs of a block. `final` holds the whole logs of its last epoch."""
+        """Print those of some epochs that are due. `final` holds the whole logs of the last."""
         if not self.verbosity:
             return
-        last = first + len(block["loss"])
+        last = first + len(series["loss"])
         due = set(range(first + self.every - first % self.every, last + 1, self.every))
         due |= {first + 1} if first == self.epochs.start else set()
         due |= {last} if stopping or last == self.epochs.stop else set()
         for count in sorted(due):
-            logs = final if count == last else {k: v[count - first - 1] for k, v in block.items()}
+            logs = final if count == last else {k: v[count - first - 1] for k, v in series.items()}
             seconds = time.perf_counter() - self.started
             line = f"Epoch {count}/{self.epochs.stop} - {seconds:.1f}s - {describe(logs)}"
             if self.bar is None:

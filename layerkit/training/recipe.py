@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from layerkit import losses, metrics
-from layerkit.errors import number
-from layerkit.models.topology import in_order
+from layerkit.core.errors import number
+from layerkit.engines.runner import EngineChoice
+from layerkit.graph.topology import in_order
 from layerkit.optimizers import Optimizer
-from layerkit.training.runner import EngineChoice
 
 ACCURACY = "accuracy", "acc"  # these stay names until the output and the targets are known
 

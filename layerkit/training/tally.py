@@ -1,26 +1,24 @@
-"""What a step has returned so far, for each of one epoch or more."""
+"""Running a step over rows, and what it has returned so far."""
 
+from layerkit.core.parameter import Array
+from layerkit.data.feed import Rows
+from layerkit.engines.runner import Runner
 from layerkit.metrics.ranking import Ranking
-from layerkit.parameter import Array
 
 
 class Tally:
     """Each sum has a leading axis of epochs, and each metric that ranks has a list of them."""
 
-    def __init__(self) -> None:
+    def __init__(self, runner: Runner) -> None:
+        self.runner, self.rows = runner, 0
         self.sums: list[Array] = []
         self.rankings: list[list[Ranking]] = []
-        self.rows = 0
 
-    @property
-    def start(self) -> list[Array]:
-        """The sums for an engine to carry on from."""
-        return [total[0] for total in self.sums]
-
-    def add(self, results: list[Array], unsummed: int, rows: int) -> None:
-        """Take what an engine returned for this many more rows."""
-        count = len(results) - unsummed
-        self.sums, self.rows = results[:count], self.rows + rows
+    def add(self, rows: Rows) -> None:
+        """Run the step on more rows."""
+        results = self.runner.accumulate(*rows, [total[0] for total in self.sums])
+        count = len(results) - self.runner.step.unsummed
+        self.sums, self.rows = results[:count], self.rows + rows.order.shape[1]
         for number, first in enumerate(range(count, len(results), 3)):
             if number == len(self.rankings):
                 self.rankings.append([Ranking() for _ in results[first]])

@@ -6,13 +6,12 @@ import sys
 
 import numpy as np
 
-from layerkit.compiler.batches import Loop
 from layerkit.compiler.emit.frame import Slot
-from layerkit.compiler.kernels import Port
-from layerkit.compiler.program import Program
-from layerkit.compiler.runtime import Executable, Frame
+from layerkit.compiler.loops import Loop, Port
+from layerkit.compiler.runtime.executable import Executable, Frame
 from layerkit.compiler.target import current_target
-from layerkit.compiler.tracer import trace
+from layerkit.program.program import Program
+from layerkit.program.tracer import trace
 
 MARK = 0xA5
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, reject
 from hypothesis import strategies as st
 
-from layerkit.compiler.program import UnsupportedError
+from layerkit.program.program import UnsupportedError
 
 from .guarded import run_natively
 from .random_programs import RandomProgram

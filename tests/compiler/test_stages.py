@@ -6,12 +6,12 @@ import weakref
 import numpy as np
 import pytest
 
-from layerkit.compiler import jit
 from layerkit.compiler.emit.module import write_module
-from layerkit.compiler.plan import make_plan
-from layerkit.compiler.program import UnsupportedError
-from layerkit.compiler.simplify import simplify
+from layerkit.compiler.runtime import jit
+from layerkit.compiler.schedule.plan import make_plan
 from layerkit.compiler.target import Target, current_target
+from layerkit.program.program import UnsupportedError
+from layerkit.program.simplify import simplify
 
 from .guarded import loop_for, run_natively
 from .test_against_numpy import compare

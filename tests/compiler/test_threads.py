@@ -10,7 +10,8 @@ import pytest
 
 import layerkit as lk
 from layerkit import layers
-from layerkit.compiler import runtime, threads
+from layerkit.compiler.runtime import executable as runtime
+from layerkit.compiler.runtime import threads
 
 
 def build(batch_normalization=False):

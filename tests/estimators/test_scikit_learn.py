@@ -13,7 +13,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from layerkit import random
+from layerkit.core import random
 from layerkit.estimators import NetClassifier, NetRegressor, TableEncoder
 
 

@@ -35,7 +35,7 @@ def test_batch_normalization_tracks_statistics_except_of_a_lone_row_or_when_froz
 
 
 def test_normalization_adapts_in_chunks_and_only_shifts_a_constant_feature(monkeypatch):
-    monkeypatch.setattr(lk.checks, "CHUNK_ELEMENTS", 16)
+    monkeypatch.setattr(lk.core.checks, "CHUNK_ELEMENTS", 16)
     data = np.column_stack([np.random.default_rng(0).normal(1000, 3, 100), np.full(100, 0.1)])
     layer = layers.Normalization()
     layer.adapt(data)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import layerkit as lk
-from layerkit.config import sharing
+from layerkit.core.config import sharing
 from tests.parity.cases import CASES, compiled, train
 
 keras = pytest.importorskip("keras")

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from layerkit.layers.symbolic import listed
+from layerkit.layers.base.symbolic import listed
 
 
 def session_for(data):

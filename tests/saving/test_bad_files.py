@@ -135,7 +135,6 @@ def test_nothing_is_imported(path):
         ((2,), lambda: layers.Embedding(77, 2)),
         ((77, 2), lambda: layers.Dense(2)),
         ((77,), layers.ReLU),
-        ((1,), lambda: layers.Dropout(0.5, noise_shape=(77,))),
         ((2, 1), lambda: layers.ZeroPadding1D(77)),
         ((2, 1), lambda: layers.Dense(1, activation=layers.ZeroPadding1D(77))),
         ((2, 1), lambda: layers.Conv1D(1, 2, dilation_rate=77, padding="same")),
@@ -159,6 +158,9 @@ def test_broadcasting_and_thresholds_cannot_ask_for_much_memory(path):
         edit(path, "[77,1]", "[100000,1]")
         edit(path, "[1,77]", "[1,100000]")
         assert_refused(path, "values for each example")
+    regressor(layers.Dropout(0.5, noise_shape=[4])).save(path)
+    edit(path, '"noise_shape":[4]', '"noise_shape":[10000000000]')
+    assert_refused(path, "cannot take input")
     regressor(metrics=["auc"]).save(path)
     edit(path, '"num_thresholds":null', '"num_thresholds":10000000')
     assert_refused(path, "values for each example")

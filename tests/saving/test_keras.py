@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import layerkit as lk
-from layerkit.layers.symbolic import listed
+from layerkit.layers.base.symbolic import listed
 from layerkit.saving import ModelFileError
 from tests.parity.cases import CASES, STEPS, TABLE, VALUES, compiled, mlp, train
 from tests.samples import Gain

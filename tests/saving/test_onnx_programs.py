@@ -5,8 +5,8 @@ import pytest
 from hypothesis import assume, given, reject
 from hypothesis import strategies as st
 
-from layerkit.compiler.program import UnsupportedError
-from layerkit.compiler.tracer import trace
+from layerkit.program.program import UnsupportedError
+from layerkit.program.tracer import trace
 from layerkit.saving.to_onnx import formulas
 from layerkit.saving.to_onnx.translate import translate
 from tests.compiler.random_programs import RandomProgram

@@ -109,7 +109,7 @@ def test_custom_objects(path):
 
 class Shuffled(layers.Identity):
     def build(self, input_shape):
-        self.order = lk.random.generator().permutation(input_shape[-1])
+        self.order = lk.core.random.generator().permutation(input_shape[-1])
 
     def forward(self, x, training=False):
         return x[:, self.order]

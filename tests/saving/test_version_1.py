@@ -27,10 +27,14 @@ def test_the_file_predicts_and_trains_as_when_it_was_written():
 
 def test_constructors_keep_the_names_and_defaults_that_files_rely_on():
     today = constructors()
-    for line in (FOLDER / "constructors.jsonl").read_text().splitlines():
+    for line in (
+        (FOLDER / "constructors.jsonl").read_text().splitlines()[1:]
+    ):  # after the base class
         name, arguments = json.loads(line)
         if name.endswith("AUC"):  # files always spell this out, and loading migrates it
             del arguments["num_thresholds"]
+        if name == "layers.Flatten":  # its base class's, which it has never taken
+            del arguments["target_shape"]
         assert arguments.items() <= today[name].items(), name
 
 

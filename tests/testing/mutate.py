@@ -25,7 +25,10 @@ from tests.testing.test_contract import BRIDGES, EXPORTED, check_contract
 KINDS = EXPORTED + BRIDGES
 # Functions that only backward passes call, and the classes that do.
 HELPERS = {
-    losses.spread: losses.Loss,
+    losses.loss.spread: losses.Loss,
+    losses.CategoricalCrossentropy.to_logits: losses.CategoricalCrossentropy,
+    losses.Crossentropy.to_logits: losses.Crossentropy,
+    **dict.fromkeys(losses.bridges.BRIDGES.values(), (*BRIDGES, losses.Crossentropy)),
     merging._sum_to: (merging.Add, merging.Multiply),
     windows.Window.add_back: (convolution.Convolution, pooling.Pooling),
 }
@@ -36,7 +39,7 @@ def backward_functions():
     found = dict(HELPERS)
     for kind in KINDS:
         found |= {
-            function: base
+            inspect.unwrap(function): base
             for base in kind.__mro__
             for name in ("backward", "backward_logits")
             if (function := vars(base).get(name))

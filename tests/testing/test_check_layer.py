@@ -65,7 +65,8 @@ class Branches(layers.Identity):
 
 class KnowsItsEngine(layers.Identity):
     def forward(self, x, training=False):
-        return x + float(type(x) is np.ndarray)
+        tiny = np.finfo(x.dtype).tiny
+        return x + (x * 0 + tiny) / 4 / tiny  # machine code flushes subnormal numbers
 
 
 @pytest.mark.parametrize(

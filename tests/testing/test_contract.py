@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 import layerkit as lk
-from layerkit.layers import logits
+from layerkit.losses import bridges
 from layerkit.testing import check_gradients, check_layer, strategies
 from layerkit.testing.catalog import CATALOG
 
@@ -21,7 +21,24 @@ EXPORTED = list(
         if issubclass(kind, lk.Layer) and kind not in BASES
     )
 )
-BRIDGES = [logits.SigmoidToSoftmax, logits.SoftmaxToSigmoid]
+
+
+class SigmoidToSoftmax(lk.Layer):
+    ends = "sigmoid", "softmax"
+
+    def forward(self, x, training=False):
+        y, self.back = bridges.BRIDGES[self.ends](x)
+        return y
+
+    def backward(self, dy):
+        return self.back(dy)
+
+
+class SoftmaxToSigmoid(SigmoidToSoftmax):
+    ends = "softmax", "sigmoid"
+
+
+BRIDGES = [SigmoidToSoftmax, SoftmaxToSigmoid]
 
 
 def check_contract(kind, **options):

@@ -195,7 +195,7 @@ def test_nothing_of_the_users_changes():
     unbuilt = layers.Dense(2)
 
     def state():
-        return pickle.dumps((model, x, y, lk.random.generator()))
+        return pickle.dumps((model, x, y, lk.core.random.generator()))
 
     before = state()
     check_gradients(model, x, y)

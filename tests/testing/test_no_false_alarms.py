@@ -5,7 +5,8 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from layerkit import Model, layers, random
+from layerkit import Model, layers
+from layerkit.core import random
 from layerkit.testing import KinkError, check_gradients, strategies
 from layerkit.testing.catalog import CATALOG
 

@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 
 import layerkit as lk
-from layerkit.compiler.threads import thread_count
+from layerkit.compiler.runtime.threads import thread_count
 from layerkit.estimators import NetRegressor
 
 RNG = np.random.default_rng(0)

@@ -7,7 +7,7 @@ from html import escape
 import numpy as np
 
 from layerkit.cli.tabular.summary import figure
-from layerkit.parameter import Array
+from layerkit.core.parameter import Array
 
 _WIDTH, _HEIGHT = 480, 360
 _LEFT, _RIGHT, _TOP, _BOTTOM = 84, 456, 12, 312

@@ -10,7 +10,7 @@ import pandas as pd
 from layerkit.cli.tabular import charts, scores
 from layerkit.cli.tabular.scores import Truth
 from layerkit.cli.tabular.summary import Summary
-from layerkit.parameter import Array
+from layerkit.core.parameter import Array
 from layerkit.saving.atomic import replacing
 
 _MOST_BARS = 30

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 
-from layerkit.parameter import Array
+from layerkit.core.parameter import Array
 
 MOST_COLUMNS_RANKED = 1000
 _LEAST_PROBABILITY = 1e-15

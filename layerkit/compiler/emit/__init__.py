@@ -1,1 +1,1 @@
-"""Stage 7: write the plan as LLVM IR."""
+"""Write the plan as LLVM IR."""

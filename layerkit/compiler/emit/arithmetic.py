@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from layerkit.compiler.emit.builder import Function
-from layerkit.compiler.program import DType
+from layerkit.program.program import DType
 
 BOOL = np.dtype(bool)
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from layerkit.compiler.emit.arithmetic import Arithmetic, element_type
 from layerkit.compiler.emit.builder import Function, Integer
-from layerkit.compiler.indexing import IndexMap
-from layerkit.compiler.kernels import Access, Buffer, Kernel, Layout
-from layerkit.compiler.program import Node, contents, in_order
+from layerkit.compiler.schedule.kernels import Access, Buffer, Kernel, Layout
 from layerkit.compiler.target import Vectors
+from layerkit.program.indexing import IndexMap
+from layerkit.program.program import Node, contents, in_order
 
 INDEX = np.dtype(np.int64)
 

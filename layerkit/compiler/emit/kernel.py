@@ -8,8 +8,8 @@ from layerkit.compiler.emit.expressions import Index, Point
 from layerkit.compiler.emit.loops import Loops, at
 from layerkit.compiler.emit.reductions import ReductionWriter
 from layerkit.compiler.emit.transpose import write_transposing_loops
-from layerkit.compiler.kernels import Kernel
-from layerkit.compiler.phases import Phase
+from layerkit.compiler.schedule.kernels import Kernel
+from layerkit.compiler.schedule.phases import Phase
 from layerkit.compiler.target import Vectors
 
 

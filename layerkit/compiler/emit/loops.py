@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from layerkit.compiler.emit.builder import Carried, Function, Integer
 from layerkit.compiler.emit.expressions import Expressions, Index, Lanes, Point
-from layerkit.compiler.kernels import Access, Kernel
-from layerkit.compiler.phases import Phase
+from layerkit.compiler.schedule.kernels import Access, Kernel
+from layerkit.compiler.schedule.phases import Phase
 from layerkit.compiler.target import Vectors
 
 UNROLL_BUDGET = 160  # instructions; more would cost compile time and gain little

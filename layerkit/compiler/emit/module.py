@@ -12,12 +12,12 @@ from layerkit.compiler.emit.kernel import write_kernel
 from layerkit.compiler.emit.loops import at
 from layerkit.compiler.emit.team import team_functions, team_if_faster
 from layerkit.compiler.emit.transpose import transpose_function
-from layerkit.compiler.indexing import identity
-from layerkit.compiler.kernels import Buffer
-from layerkit.compiler.phases import Phase
-from layerkit.compiler.plan import Plan
-from layerkit.compiler.prefetch import Prefetch
-from layerkit.parameter import CACHE_LINE
+from layerkit.compiler.schedule.kernels import Buffer
+from layerkit.compiler.schedule.phases import Phase
+from layerkit.compiler.schedule.plan import Plan
+from layerkit.compiler.schedule.prefetch import Prefetch
+from layerkit.core.parameter import CACHE_LINE
+from layerkit.program.indexing import identity
 
 
 def write_module(plan: Plan) -> str:

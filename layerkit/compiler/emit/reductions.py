@@ -9,9 +9,9 @@ import numpy as np
 from layerkit.compiler.emit.builder import Carried, Integer
 from layerkit.compiler.emit.expressions import Index, Lanes, Point
 from layerkit.compiler.emit.loops import UNROLL_BUDGET, Loops, at, in_panels
-from layerkit.compiler.phases import CACHE_BYTES
-from layerkit.compiler.program import DType, Node
-from layerkit.compiler.tiles import best_tile
+from layerkit.compiler.schedule.phases import CACHE_BYTES
+from layerkit.compiler.schedule.tiles import best_tile
+from layerkit.program.program import DType, Node
 
 Cell = tuple[Point, Lanes]  # one vector of results
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from layerkit.compiler.emit.builder import Function
 from layerkit.compiler.emit.frame import Slot, read, write
-from layerkit.compiler.plan import Plan
+from layerkit.compiler.schedule.plan import Plan
 from layerkit.compiler.target import Target
 
 # A team is an array of 64-bit words. Words that different threads write lie far apart.

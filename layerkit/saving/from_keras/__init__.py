@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 from layerkit import layers
-from layerkit.errors import import_extra
+from layerkit.core.errors import import_extra
 from layerkit.models.model import Model
 from layerkit.saving import archive, packing, state
 from layerkit.saving.atomic import FilePath

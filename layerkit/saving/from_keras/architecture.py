@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from layerkit import layers, metrics
-from layerkit.config import Config, snake_case
-from layerkit.layers.symbolic import Tensor
+from layerkit.core.config import Config, snake_case
+from layerkit.core.parameter import Parameter
+from layerkit.layers.base.symbolic import Tensor
 from layerkit.models import Model, Sequential
-from layerkit.parameter import Parameter
 from layerkit.saving.from_keras import objects
 
 # What `a + b`, `a * b` and `keras.ops.concatenate` leave in a functional model.

@@ -5,14 +5,14 @@ import os
 import zipfile
 from typing import Any, NamedTuple
 
-from layerkit.parameter import Array
+from layerkit.core.parameter import Array
 from layerkit.saving import archive
 from layerkit.saving.atomic import FilePath
 
 METADATA, CONFIG, WEIGHTS = "metadata.json", "config.json", "model.weights.h5"
 
 
-class Store(NamedTuple):
+class Contents(NamedTuple):
     """What an HDF5 file holds, by path."""
 
     groups: set[str]
@@ -28,7 +28,7 @@ def is_keras_file(path: FilePath) -> bool:
     return CONFIG in names and archive.MANIFEST not in names
 
 
-def read(path: FilePath) -> tuple[tuple[int, ...], Any, Store]:
+def read(path: FilePath) -> tuple[tuple[int, ...], Any, Contents]:
     """Return Keras's version, the description and the arrays, in memory bounded by the file's."""
     with zipfile.ZipFile(path) as zipped:
         archive.check_sizes(zipped, os.path.getsize(path))
@@ -46,10 +46,10 @@ def read(path: FilePath) -> tuple[tuple[int, ...], Any, Store]:
         )
 
 
-def _read_hdf5(data: bytes) -> Store:
+def _read_hdf5(data: bytes) -> Contents:
     import h5py
 
-    store, room, seen = Store(set(), {}), len(data), set()
+    store, room, seen = Contents(set(), {}), len(data), set()
     with h5py.File(io.BytesIO(data), "r") as file:
         pending = [("", file)]
         while pending:

@@ -1,13 +1,12 @@
 """Finding the class and the arguments for one object that Keras described."""
 
-import functools
 import inspect
 from collections.abc import Mapping
 from typing import Any
 
 from layerkit import initializers, layers, losses, metrics, optimizers, regularizers
-from layerkit.config import Config, Configurable
-from layerkit.errors import one_of
+from layerkit.core.config import Config, Configurable
+from layerkit.core.errors import one_of
 
 MODULES = {
     "keras.layers": layers,
@@ -68,7 +67,9 @@ def look_up(described: Config, custom_objects: Mapping[str, Any]) -> Any:
 
 def supported(cls: type, described: Config) -> Config:
     """Return the settings that the class takes, if the others can be left out without effect."""
-    taken = _parameters(cls)
+    arguments = inspect.signature(cls).parameters.values()
+    taken = {each.name for each in arguments if each.kind is not each.VAR_KEYWORD}
+    taken |= {"name", "trainable", "dtype"} if issubclass(cls, layers.Layer) else set()
     settings = {key: value for key, value in described["config"].items() if key in taken}
     for key, value in described["config"].items():
         if key not in taken | IRRELEVANT and value not in (None, HARMLESS.get(key)):
@@ -83,16 +84,3 @@ def policy_name(described: Config) -> str:
     name: str = policy if isinstance(policy, str) else policy["config"].get("name")
     one_of(f"{described['config'].get('name')}.dtype", name, "float32", "float64")
     return name
-
-
-@functools.cache
-def _parameters(cls: type) -> frozenset[str]:
-    """The names that a constructor takes, also through `**options` to its base classes."""
-    names = {"name", "trainable", "dtype"} if issubclass(cls, layers.Layer) else set()
-    for base in cls.__mro__[:-1]:
-        if constructor := vars(base).get("__init__"):
-            _, *own = inspect.signature(constructor).parameters.values()
-            names |= {p.name for p in own if p.kind is not p.VAR_KEYWORD}
-            if all(p.kind is not p.VAR_KEYWORD for p in own):
-                break
-    return frozenset(names)

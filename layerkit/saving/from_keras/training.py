@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from layerkit import optimizers
-from layerkit.config import Config
+from layerkit.core.config import Config
+from layerkit.core.parameter import Array, Parameter
 from layerkit.models.model import Model
-from layerkit.parameter import Array, Parameter
 from layerkit.saving.budget import Budget
 from layerkit.saving.from_keras.architecture import Builder
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from layerkit.compiler.program import DType, UnsupportedError
-from layerkit.saving.to_onnx.graph import BATCH, Axes, Graph, Tensor, joined, singly
+from layerkit.program.program import DType, UnsupportedError
+from layerkit.saving.to_onnx.graph import BATCH, Axes, OnnxGraph, Value, joined, singly
 
 COMPARISONS = {
     "less": "Less",
@@ -50,14 +50,14 @@ REDUCTIONS = {
 IGNORES_SIGN = {"where", "negative", "add", "subtract", "multiply"}
 
 
-def widened(graph: Graph, tensor: Tensor, op: str) -> Tensor:
+def widened(graph: OnnxGraph, tensor: Value, op: str) -> Value:
     """The tensor in a dtype that runtimes compute in. Casting back wraps around as NumPy does."""
     if tensor.dtype.kind == "f" or (tensor.dtype == np.uint64 and op not in IGNORES_SIGN):
         return tensor
     return graph.cast(tensor, np.int64)
 
 
-def elementwise(graph: Graph, op: str, args: Sequence[Tensor], dtype: DType) -> Tensor:
+def elementwise(graph: OnnxGraph, op: str, args: Sequence[Value], dtype: DType) -> Value:
     if op == "cast" or (op == "bitcast" and "f" not in dtype.kind + args[0].dtype.kind):
         return graph.cast(args[0], dtype)
     if op == "bitcast":
@@ -71,10 +71,10 @@ def elementwise(graph: Graph, op: str, args: Sequence[Tensor], dtype: DType) -> 
         args = [*args[:conditions], *(widened(graph, arg, op) for arg in args[conditions:])]
     order = common_layout(args)
     name = graph.op(kind, *(graph.aligned(arg, order) for arg in args), **ATTRIBUTES.get(op, {}))
-    return graph.cast(Tensor(name, dtype if op in COMPARISONS else args[-1].dtype, order), dtype)
+    return graph.cast(Value(name, dtype if op in COMPARISONS else args[-1].dtype, order), dtype)
 
 
-def common_layout(tensors: Sequence[Tensor]) -> Axes:
+def common_layout(tensors: Sequence[Value]) -> Axes:
     """The axes of all the tensors, in an order that leaves the largest of them as it is."""
     axes = joined(tensor.axes for tensor in tensors)
     largest = max((tensor.axes for tensor in tensors), key=lambda own: (len(own), _size(own)))
@@ -85,7 +85,7 @@ def _size(axes: Axes) -> tuple[bool, int]:
     return BATCH in axes.values(), abs(math.prod(axes.values()))
 
 
-def reduce(graph: Graph, combine: str, tensor: Tensor, over: Axes) -> Tensor:
+def reduce(graph: OnnxGraph, combine: str, tensor: Value, over: Axes) -> Value:
     if not over:
         return tensor
     wide, order = widened(graph, tensor, combine), tensor.axes | over
@@ -93,10 +93,10 @@ def reduce(graph: Graph, combine: str, tensor: Tensor, over: Axes) -> Tensor:
         raise UnsupportedError(f"it takes the {combine} of uint64 values")
     places = [place for place, axis in enumerate(order) if axis in over]
     name = graph.op(REDUCTIONS[combine], graph.grouped(wide, singly(order)), places, keepdims=0)
-    return graph.cast(Tensor(name, wide.dtype, tensor.without(over)), tensor.dtype)
+    return graph.cast(Value(name, wide.dtype, tensor.without(over)), tensor.dtype)
 
 
-def contract(graph: Graph, a: Tensor, b: Tensor, over: Axes) -> Tensor:
+def contract(graph: OnnxGraph, a: Value, b: Value, over: Axes) -> Value:
     """The sum of `a * b` over some axes, without ever holding a product larger than both."""
     dtype = a.dtype
     if a.axes.keys() <= b.axes.keys() or b.axes.keys() <= a.axes.keys():

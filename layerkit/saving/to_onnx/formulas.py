@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from layerkit.compiler.program import Node, Program, rewrite
-from layerkit.compiler.tracer.stand_in import StandIn
+from layerkit.program.program import Node, Program, rewrite
+from layerkit.program.tracer.stand_in import StandIn
 
 
 def _as_in_onnx(op: str, a: Any, b: Any) -> Any:

@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from layerkit.compiler.program import DType
-from layerkit.parameter import Array
+from layerkit.core.parameter import Array
+from layerkit.program.program import DType
 
 OPSET = 19
 BATCH = -1  # the length of the batch axis, which is also how Reshape writes "the rest"
@@ -18,7 +18,7 @@ LARGEST_FILE = 2**31 - 2**24  # protobuf's limit, less some room for the operati
 Axes = dict[int, int]  # the number of an axis in a program's array: its length
 
 
-class Tensor(NamedTuple):
+class Value(NamedTuple):
     """An array of the program, held with only some of its axes and in any order.
 
     The array repeats along the axes that are left out. So a transpose or a broadcast costs nothing
@@ -50,10 +50,10 @@ def joined(groups: Iterable[Axes]) -> Axes:
     return {axis: length for group in groups for axis, length in group.items()}
 
 
-class Graph:
+class OnnxGraph:
     """Collects operations. Those that no output needs are dropped at the end."""
 
-    def __init__(self, inputs: Mapping[str, Tensor], output_names: Iterable[str]) -> None:
+    def __init__(self, inputs: Mapping[str, Value], output_names: Iterable[str]) -> None:
         self.inputs = dict(inputs)
         self._taken = {*inputs, *output_names}
         self._nodes: list[onnx.NodeProto] = []
@@ -87,14 +87,14 @@ class Graph:
             self._nodes.append(helper.make_node(kind, names, [name], name, **attributes))
         return self._known[key]
 
-    def cast(self, tensor: Tensor, dtype: Any) -> Tensor:
+    def cast(self, tensor: Value, dtype: Any) -> Value:
         dtype = np.dtype(dtype)
         if tensor.dtype == dtype:
             return tensor
         name = self.op("Cast", tensor.name, to=helper.np_dtype_to_tensor_dtype(dtype))
-        return Tensor(name, dtype, tensor.axes)
+        return Value(name, dtype, tensor.axes)
 
-    def aligned(self, tensor: Tensor, order: Axes) -> str:
+    def aligned(self, tensor: Value, order: Axes) -> str:
         """The tensor, ready to be broadcast against one that has these axes."""
         name, own = tensor.name, list(tensor.axes)
         permutation = [own.index(axis) for axis in order if axis in own]
@@ -105,7 +105,7 @@ class Graph:
         gaps = [place for place, is_present in enumerate(trailing) if not is_present]
         return self.op("Unsqueeze", name, gaps) if gaps else name
 
-    def grouped(self, tensor: Tensor, groups: Sequence[Axes]) -> str:
+    def grouped(self, tensor: Value, groups: Sequence[Axes]) -> str:
         """The tensor in full, with one axis for each group. An empty group has length 1."""
         order = joined(groups)
         name = self.aligned(tensor, order)
@@ -118,12 +118,12 @@ class Graph:
             return name
         return self.op("Reshape", name, list(map(merged_length, groups)))
 
-    def ungrouped(self, name: str, dtype: DType, groups: Sequence[Axes]) -> Tensor:
+    def ungrouped(self, name: str, dtype: DType, groups: Sequence[Axes]) -> Value:
         """The opposite of `grouped`."""
         axes = joined(groups)
         if any(len(group) != 1 for group in groups):
             name = self.op("Reshape", name, list(axes.values()))
-        return Tensor(name, dtype, axes)
+        return Value(name, dtype, axes)
 
     def _shape(self, lengths: list[int]) -> str:
         if BATCH not in lengths:
@@ -131,7 +131,7 @@ class Graph:
         rows = self.op("Shape", next(iter(self.inputs)), end=1)
         return self.op("Concat", *(rows if n == BATCH else [n] for n in lengths), axis=0)
 
-    def finish(self, name: str, outputs: Mapping[str, Tensor]) -> onnx.ModelProto:
+    def finish(self, name: str, outputs: Mapping[str, Value]) -> onnx.ModelProto:
         """Return the model that computes these tensors, whose axes must be in order."""
         needed = {tensor.name for tensor in outputs.values()}
         nodes = [helper.make_node("Identity", [t.name], [key]) for key, t in outputs.items()][::-1]
@@ -155,6 +155,6 @@ class Graph:
         )
 
 
-def _declared(name: str, tensor: Tensor) -> onnx.ValueInfoProto:
+def _declared(name: str, tensor: Value) -> onnx.ValueInfoProto:
     shape = ["batch" if length == BATCH else length for length in tensor.axes.values()]
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(tensor.dtype), shape)

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import onnx
 
-from layerkit.compiler.program import Node, Program, contents, in_order, rewrite, uniform_value
-from layerkit.compiler.rows import BatchAxes
-from layerkit.parameter import Array
+from layerkit.core.parameter import Array
+from layerkit.program.program import Node, Program, contents, in_order, rewrite, uniform_value
+from layerkit.program.rows import BatchAxes
 from layerkit.saving.to_onnx import arithmetic, updates, views, windows
-from layerkit.saving.to_onnx.graph import BATCH, Graph, Tensor, singly
+from layerkit.saving.to_onnx.graph import BATCH, OnnxGraph, Value, singly
 
 
 def translate(
@@ -28,7 +28,7 @@ def translate(
     roots = rewrite(program.inputs + program.results, with_any_batch)
     inputs, results = roots[: len(program.inputs)], roots[len(program.inputs) :]
     given = zip(input_names, inputs[len(weights) :], strict=True)
-    graph = Graph({key: _whole(key, node) for key, node in given}, output_names)
+    graph = OnnxGraph({key: _whole(key, node) for key, node in given}, output_names)
     names = [*(graph.weight(*weight) for weight in weights), *input_names]
     tensors = {node: _whole(key, node) for key, node in zip(names, inputs, strict=True)}
     for node in in_order(results):
@@ -38,15 +38,15 @@ def translate(
     return graph.finish(name, dict(zip(output_names, outputs, strict=True)))
 
 
-def _whole(name: str, node: Node) -> Tensor:
-    return Tensor(name, node.dtype, dict(enumerate(node.shape)))
+def _whole(name: str, node: Node) -> Value:
+    return Value(name, node.dtype, dict(enumerate(node.shape)))
 
 
-def _laid_out(graph: Graph, node: Node, tensors: Mapping[Node, Tensor]) -> str:
+def _laid_out(graph: OnnxGraph, node: Node, tensors: Mapping[Node, Value]) -> str:
     return graph.grouped(tensors[node], singly(dict(enumerate(node.shape))))
 
 
-def _translate_node(graph: Graph, node: Node, tensors: Mapping[Node, Tensor]) -> Tensor:
+def _translate_node(graph: OnnxGraph, node: Node, tensors: Mapping[Node, Value]) -> Value:
     args = [tensors[arg] for arg in node.args]
     match node.op:
         case "constant":
@@ -73,7 +73,7 @@ def _translate_node(graph: Graph, node: Node, tensors: Mapping[Node, Tensor]) ->
     return arithmetic.elementwise(graph, node.op, args, node.dtype)
 
 
-def _reduction(graph: Graph, node: Node, tensors: Mapping[Node, Tensor]) -> Tensor:
+def _reduction(graph: OnnxGraph, node: Node, tensors: Mapping[Node, Value]) -> Value:
     """The result, with its axes still numbered as the argument's are."""
     (source,), combine = node.args, node.detail.combine
     over = {axis: source.shape[axis] for axis in node.detail.axes}

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from layerkit.compiler.indexing import Coordinate, compose, identity
-from layerkit.compiler.program import Node, uniform_value
+from layerkit.program.indexing import Coordinate, compose, identity
+from layerkit.program.program import Node, uniform_value
 from layerkit.saving.to_onnx.arithmetic import common_layout, elementwise, widened
-from layerkit.saving.to_onnx.graph import BATCH, Graph, Tensor, singly
+from layerkit.saving.to_onnx.graph import BATCH, OnnxGraph, Value, singly
 from layerkit.saving.to_onnx.views import positions
 
 Margins = list[tuple[int, int]]
@@ -57,24 +57,24 @@ def _as_pieces(node: Node) -> tuple[int, list[Node]] | None:
     return None
 
 
-def update(graph: Graph, node: Node, tensors: Mapping[Node, Tensor]) -> Tensor:
+def update(graph: OnnxGraph, node: Node, tensors: Mapping[Node, Value]) -> Value:
     whole = dict(enumerate(node.shape))
     if found := _as_pieces(node):
         axis, pieces = found
         order = common_layout([tensors[piece] for piece in pieces]) | whole
         parts = [graph.grouped(tensors[p], singly(order | {axis: p.shape[axis]})) for p in pieces]
-        return Tensor(graph.op("Concat", *parts, axis=list(order).index(axis)), node.dtype, order)
+        return Value(graph.op("Concat", *parts, axis=list(order).index(axis)), node.dtype, order)
     if padding := as_padding(node):
         inner = widened(graph, tensors[padding.inner], "where")
         order = inner.axes | dict(enumerate(padding.inner.shape))
         pads = [padding.margins[axis][end] for end in (0, 1) for axis in order]
         fill = graph.constant(padding.fill.astype(inner.dtype), inner.dtype)
         name = graph.op("Pad", graph.grouped(inner, singly(order)), pads, fill)
-        return graph.cast(Tensor(name, inner.dtype, order | whole), node.dtype)
+        return graph.cast(Value(name, inner.dtype, order | whole), node.dtype)
     return _scatter(graph, node, [tensors[arg] for arg in node.args])
 
 
-def _scatter(graph: Graph, node: Node, args: list[Tensor]) -> Tensor:
+def _scatter(graph: OnnxGraph, node: Node, args: list[Value]) -> Value:
     """Flatten each example, and write at positions that are the same for all of them."""
     base, values = (widened(graph, arg, "add") for arg in args[:2])
     shape, int64 = node.args[1].shape, np.dtype(np.int64)
@@ -83,9 +83,9 @@ def _scatter(graph: Graph, node: Node, args: list[Tensor]) -> Tensor:
     (flat,) = compose((Coordinate(0, tuple(strides.items())),), node.detail.where)
     fixed = Coordinate(flat.offset, tuple(term for term in flat.terms if term[0] < len(shape)))
     axes = {axis: shape[axis] for axis, _ in fixed.terms}
-    at = Tensor(graph.constant(positions(fixed, shape)), int64, axes)
+    at = Value(graph.constant(positions(fixed, shape)), int64, axes)
     if len(args) == 3:
-        step = Tensor(graph.constant(flat.step(len(shape))), int64, {})
+        step = Value(graph.constant(flat.step(len(shape))), int64, {})
         moved = elementwise(graph, "multiply", (args[2], step), int64)
         at = elementwise(graph, "add", (at, moved), int64)
     name = graph.op(

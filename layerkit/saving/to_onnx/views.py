@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from layerkit.compiler.indexing import Coordinate, IndexMap, Shape
-from layerkit.parameter import Array
-from layerkit.saving.to_onnx.graph import Axes, Graph, Tensor, joined, singly
+from layerkit.core.parameter import Array
+from layerkit.program.indexing import Coordinate, IndexMap, Shape
+from layerkit.saving.to_onnx.graph import Axes, OnnxGraph, Value, joined, singly
 
 BEFORE_THE_START = np.iinfo(np.int64).min  # where a backward Slice ends, to include element 0
 
 
-def view(graph: Graph, source: Tensor, where: IndexMap, shape: Shape) -> Tensor:
+def view(graph: OnnxGraph, source: Value, where: IndexMap, shape: Shape) -> Value:
     """Replace each axis of the source with the axes that its coordinate is made of."""
     name, done, waiting = source.name, list[int](), list(source.axes.values())
     for own in source.axes:
@@ -29,7 +29,9 @@ def view(graph: Graph, source: Tensor, where: IndexMap, shape: Shape) -> Tensor:
     return _diagonals(graph, name, source, done, shape)
 
 
-def _sliced(graph: Graph, name: str, place: int, length: int, at: Coordinate, count: int) -> str:
+def _sliced(
+    graph: OnnxGraph, name: str, place: int, length: int, at: Coordinate, count: int
+) -> str:
     start, ((_, step),) = at
     if (start, count) == (0, length):
         return name
@@ -57,19 +59,19 @@ def positions(coordinate: Coordinate, shape: Shape) -> Array:
     return values
 
 
-def _diagonals(graph: Graph, name: str, source: Tensor, axes: list[int], shape: Shape) -> Tensor:
+def _diagonals(graph: OnnxGraph, name: str, source: Value, axes: list[int], shape: Shape) -> Value:
     """Where an axis occurs more than once, keep the elements at which its copies agree."""
     copies = {axis: {p: shape[axis] for p, a in enumerate(axes) if a == axis} for axis in axes}
-    numbered = Tensor(name, source.dtype, {place: shape[axis] for place, axis in enumerate(axes)})
+    numbered = Value(name, source.dtype, {place: shape[axis] for place, axis in enumerate(axes)})
     name = graph.grouped(numbered, list(copies.values()))
     for place, (axis, group) in enumerate(copies.items()):
         if len(group) > 1:
             step = sum(shape[axis] ** power for power in range(len(group)))
             name = graph.op("Slice", name, [0], [math.prod(group.values())], [place], [step])
-    return Tensor(name, source.dtype, {axis: shape[axis] for axis in copies})
+    return Value(name, source.dtype, {axis: shape[axis] for axis in copies})
 
 
-def gather(graph: Graph, table: Tensor, index: Tensor, choices: Axes) -> Tensor:
+def gather(graph: OnnxGraph, table: Value, index: Value, choices: Axes) -> Value:
     """Pick along the table's axis `choices`, as the index says."""
     (picked,) = choices
     if picked not in table.axes:
@@ -77,7 +79,7 @@ def gather(graph: Graph, table: Tensor, index: Tensor, choices: Axes) -> Tensor:
     if table.axes.keys().isdisjoint(index.axes):
         name = graph.op("Gather", table.name, index.name, axis=list(table.axes).index(picked))
         groups = [index.axes if group == choices else group for group in singly(table.axes)]
-        return Tensor(name, table.dtype, joined(groups))
+        return Value(name, table.dtype, joined(groups))
     leading, picks = singly(table.without(choices)), index.without(table.axes)
     rows, at = graph.grouped(table, [*leading, choices]), graph.grouped(index, [*leading, picks])
     name = graph.op("GatherElements", rows, at, axis=-1)

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from layerkit.compiler.indexing import Coordinate
-from layerkit.compiler.program import Node
-from layerkit.saving.to_onnx.graph import BATCH, Axes, Graph, Tensor, merged_length, singly
+from layerkit.program.indexing import Coordinate
+from layerkit.program.program import Node
+from layerkit.saving.to_onnx.graph import BATCH, Axes, OnnxGraph, Value, merged_length, singly
 from layerkit.saving.to_onnx.updates import as_padding
 from layerkit.saving.to_onnx.views import is_split, view
 
@@ -25,8 +25,8 @@ class Slide(NamedTuple):
     dilation: int
 
 
-class Window(NamedTuple):
-    image: Tensor  # what is slid over, with each spatial axis numbered as its position is
+class Patches(NamedTuple):
+    image: Value  # what is slid over, with each spatial axis numbered as its position is
     positions: Axes
     taps: Axes
     attributes: dict[str, Any]
@@ -46,8 +46,8 @@ def _slides(node: Node, over: Axes) -> list[Slide]:
 
 
 def _window(
-    graph: Graph, node: Node, slides: list[Slide], tensors: Mapping[Node, Tensor], neutral: float
-) -> Window:
+    graph: OnnxGraph, node: Node, slides: list[Slide], tensors: Mapping[Node, Value], neutral: float
+) -> Patches:
     source, where, shape = node.args[0], list(node.detail), list(node.shape)
     is_whole = True
     for source_axis, position, stride, tap, dilation in slides:
@@ -68,8 +68,8 @@ def _window(
                 shape[slide.position] = source.shape[slide.source_axis]
     image = view(graph, tensors[source], tuple(where), tuple(shape))
     order = image.axes | {slide.position: shape[slide.position] for slide in slides}
-    return Window(
-        Tensor(graph.grouped(image, singly(order)), image.dtype, order),
+    return Patches(
+        Value(graph.grouped(image, singly(order)), image.dtype, order),
         {slide.position: node.shape[slide.position] for slide in slides},
         {slide.tap: node.shape[slide.tap] for slide in slides},
         {
@@ -81,14 +81,14 @@ def _window(
     )
 
 
-def _channels_first(graph: Graph, window: Window, rows: Axes, channels: Axes) -> str:
+def _channels_first(graph: OnnxGraph, window: Patches, rows: Axes, channels: Axes) -> str:
     space = [{axis: window.image.axes[axis]} for axis in window.positions]
     return graph.grouped(window.image, [rows, channels, *space])
 
 
 def convolution(
-    graph: Graph, patches: Node, kernel: Tensor, over: Axes, tensors: Mapping[Node, Tensor]
-) -> Tensor | None:
+    graph: OnnxGraph, patches: Node, kernel: Value, over: Axes, tensors: Mapping[Node, Value]
+) -> Value | None:
     """The sum of `patches * kernel` over some axes, if that is a convolution."""
     slides = [s for s in _slides(patches, over) if s.position not in kernel.axes]
     if not slides or BATCH in kernel.axes.values():
@@ -115,8 +115,8 @@ def convolution(
 
 
 def pooling(
-    graph: Graph, combine: str, patches: Node, over: Axes, tensors: Mapping[Node, Tensor]
-) -> Tensor | None:
+    graph: OnnxGraph, combine: str, patches: Node, over: Axes, tensors: Mapping[Node, Value]
+) -> Value | None:
     """The maximum or the sum of `patches` over some axes, if those are a window's taps."""
     slides = _slides(patches, over)
     if not slides or len(slides) != len(over) or combine not in ("maximum", "add"):

@@ -1,0 +1,1 @@
+"""Loads machine code into this process, points it at arrays, and lends it threads."""

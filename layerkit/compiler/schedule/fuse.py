@@ -1,0 +1,232 @@
+"""Gather operations into kernels, so that few values ever reach memory.
+
+A kernel holds at most one reduction, with the cheap operations that feed it and all the
+element-wise operations that follow it. That one rule puts bias and activation at the end of a
+layer's product, and the optimizer's update at the end of the weight gradient's.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from layerkit.compiler.elementary import FORMULAS, expand
+from layerkit.compiler.loops import Port
+from layerkit.compiler.schedule.kernels import (
+    Access,
+    Buffer,
+    Kernel,
+    Lookup,
+    Store,
+    in_c_order,
+    load,
+)
+from layerkit.compiler.schedule.order import downstream, in_place_order
+from layerkit.program.indexing import IndexMap, compose, identity, picking
+from layerkit.program.program import Node, Program, in_order, rewrite
+
+# A reduction's term is repeated for each register of a tile, so it has to stay small.
+MOST_INLINED = 6
+MOST_MEMBERS = 100
+COSTLY = frozenset(
+    {*FORMULAS, "power", "sin", "cos", "log2", "log10", "sqrt", "floor_divide", "remainder"}
+)
+
+
+@dataclass(eq=False)
+class Group:
+    """The nodes of one future kernel."""
+
+    root: Node
+    members: list[Node] = field(default_factory=list)  # computed once at each point
+    inlined: set[Node] = field(default_factory=set)  # computed wherever they are read
+    reduction: Node | None = None
+    readers: set["Group"] = field(default_factory=set)
+
+    def feeds(self, other: "Group") -> bool:
+        return other in downstream(self, lambda group: group.readers)
+
+
+def fuse(program: Program, ports: Sequence[Port]) -> list[Kernel]:
+    """Turn a simplified program, whose only effects are its updates, into kernels in run order."""
+    updates = _isolate(program)
+    groups, stored = _group(list(updates.values()))
+    buffers = {node: _input_buffer(node, ports[node.detail]) for node in program.inputs}
+    kernels = {group: _Lowering(group, buffers).kernel(stored) for group in groups}
+    readers = {kernels[group]: {kernels[other] for other in group.readers} for group in groups}
+    return in_place_order(readers, {buffers[new]: buffers[old] for old, new in updates.items()})
+
+
+def _copy(node: Node) -> Node:
+    return Node("copy", (node,), node.shape, node.dtype)
+
+
+def _isolate(program: Program) -> dict[Node, Node]:
+    """Add a copy wherever a value needs a buffer of its own. Return each changed input's value."""
+    changed = {o: n for o, n in zip(program.inputs, program.updates, strict=True) if o is not n}
+    roots = list(changed.values())
+    uses = Counter(roots) + Counter(arg for node in in_order(roots) for arg in node.args)
+    read = {arg for node in in_order(roots) for arg in node.args}
+
+    def separate(old: Node, args: list[Node]) -> Node:
+        continues = old.op == "update" and old.args[0].op == "update" and uses[old.args[0]] == 1
+        if old.op in ("update", "reshape") and not continues:
+            args[0] = _copy(args[0])
+        return old.with_args(args) if args else old
+
+    updates: dict[Node, Node] = {}
+    for old, new in zip(changed, rewrite(roots, separate), strict=True):
+        if old not in read and len(old.shape) > 1:
+            # A result for the caller. It is computed in the best layout and then copied out.
+            new = Node("export", (new,), new.shape, new.dtype)
+        elif not (new.is_elementwise or new.op == "gather") or new in updates.values():
+            new = _copy(new)
+        updates[old] = new
+    return updates
+
+
+def _group(outputs: list[Node]) -> tuple[list[Group], set[Node]]:
+    """Work back from the outputs: each node joins a group that reads it, or starts its own."""
+    groups: list[Group] = []
+    stored = set(outputs)
+    # For each node, the groups that read it, and how: at their own "point", at any "place"
+    # (once for each element), or from "memory" only.
+    uses: dict[Node, list[tuple[Group, str]]] = defaultdict(list)
+    for node in reversed(in_order(outputs)):
+        if node.op in ("view", "reshape"):
+            repeats = node.op == "reshape" or node.size > node.args[0].size
+            for group, how in uses[node]:
+                uses[node.args[0]].append(
+                    (group, "memory" if repeats or how == "memory" else "place")
+                )
+            continue
+        if not node.args:
+            continue
+        readers = {group: None for group, _ in uses[node]}
+        host = next((group for group in readers if _can_join(node, group, uses[node])), None)
+        if host is None and node not in stored and _can_inline(node, uses[node]):
+            (host,) = readers
+            host.inlined.add(node)
+        else:
+            if host is None:
+                groups.append(host := Group(node))
+            host.members.append(node)
+            host.readers |= readers.keys() - {host}
+            if readers.keys() - {host}:
+                stored.add(node)
+            if node.op == "reduce":
+                host.reduction = node
+        for arg, how in zip(node.args, _how_read(node, node in host.members), strict=False):
+            uses[arg].append((host, how))
+    return groups[::-1], stored
+
+
+def _how_read(node: Node, is_member: bool) -> list[str]:
+    special = {
+        "reduce": ["place"],
+        "gather": ["memory", "place"],
+        "update": ["memory", "point", "place"],
+        "export": ["memory"],
+    }
+    return special.get(node.op) or ["point" if is_member else "place"] * len(node.args)
+
+
+def _can_join(node: Node, group: Group, uses: list[tuple[Group, str]]) -> bool:
+    if node.op == "update" or len(group.members) > MOST_MEMBERS:
+        return False
+    if node.op == "reduce" and (group.reduction or node.detail.block):
+        return False
+    return all(how == "point" if user is group else not user.feeds(group) for user, how in uses)
+
+
+def _can_inline(node: Node, uses: list[tuple[Group, str]]) -> bool:
+    group = uses[0][0]
+    is_cheap = node.is_elementwise and node.op not in COSTLY
+    is_private = all(user is group and how != "memory" for user, how in uses)
+    return is_cheap and is_private and len(group.inlined) < MOST_INLINED
+
+
+def _input_buffer(node: Node, port: Port) -> Buffer:
+    layout = in_c_order(node.shape, port.strides)
+    return Buffer(node.shape, node.dtype, layout, fixed=True, position=node.detail, port=port)
+
+
+class _Lowering:
+    """Writes one group's nodes as expressions of its loop axes."""
+
+    def __init__(self, group: Group, buffers: dict[Node, Buffer]) -> None:
+        self.group = group
+        self.buffers = buffers
+        root, reduction = group.root, group.reduction
+        shape = root.args[1].shape if root.op == "update" else root.shape
+        self.rank = len(shape)
+        summed = [reduction.args[0].shape[a] for a in reduction.detail.axes] if reduction else []
+        self.extents = (*shape, *summed)
+        self.expressions: dict[tuple[Node, IndexMap], Node] = {}
+
+    def kernel(self, stored: set[Node]) -> Kernel:
+        group, here = self.group, identity(self.rank)
+        stores = []
+        for node in reversed(group.members):
+            if node.op == "update":
+                stores.append(self._update(node))
+            elif node in stored:
+                stores.append(Store(Access(self._buffer(node), here), self._value(node, here)))
+        kernel = Kernel(self.extents, self.rank, stores)
+        if group.reduction:
+            kernel.combine, axes, kernel.block = group.reduction.detail
+            source = group.reduction.args[0]
+            kept = iter(range(1 if kernel.block else 0, self.rank))
+            where = picking(
+                self.rank + axes.index(axis) if axis in axes else next(kept)
+                for axis in range(len(source.shape))
+            )
+            kernel.term = self._value(source, where)
+        return kernel
+
+    def _update(self, node: Node) -> Store:
+        here, extra = identity(self.rank), len(self.extents)
+        where = compose(node.detail.where, (*here, *picking([extra])))
+        lookup = None
+        if node.args[2:]:
+            lookup = Lookup(extra, self._value(node.args[2], here), node.detail.choices)
+        access = Access(self._buffer(node), where, lookup)
+        return Store(access, self._value(node.args[1], here), node.detail.accumulate)
+
+    def _buffer(self, node: Node) -> Buffer:
+        if node.op == "update":
+            return self._buffer(node.args[0])
+        if node not in self.buffers:
+            buffer = self.buffers[node] = Buffer(node.shape, node.dtype, in_c_order(node.shape))
+            if node.op == "constant":
+                buffer.constant, buffer.fixed = node.detail, True
+            if node.op == "reshape":
+                buffer.reshape_of = self._buffer(node.args[0])
+                buffer.fixed = buffer.reshape_of.fixed = True
+        return self.buffers[node]
+
+    def _value(self, node: Node, where: IndexMap) -> Node:
+        """The expression for the node's element at `where`."""
+        if (node, where) not in self.expressions:
+            self.expressions[node, where] = self._new_value(node, where)
+        return self.expressions[node, where]
+
+    def _new_value(self, node: Node, where: IndexMap) -> Node:
+        if node.op == "view":
+            return self._value(node.args[0], compose(node.detail, where))
+        if node.op == "constant" and not node.shape:
+            return node
+        if node not in self.group.members and node not in self.group.inlined:
+            return load(Access(self._buffer(node), where))
+        if node.op == "reduce":
+            return Node("reduced", (), (), node.dtype)
+        if node.op == "gather":
+            table, index = node.args
+            lookup = Lookup(len(self.extents), self._value(index, where), table.shape[-1])
+            where = (*where, *picking([lookup.axis]))
+            if table.op == "view":
+                table, where = table.args[0], compose(table.detail, where)
+            return load(Access(self._buffer(table), where, lookup))
+        args = tuple(self._value(arg, where) for arg in node.args)
+        if node.op in ("copy", "export"):
+            return args[0]
+        return expand(Node(node.op, args, (), node.dtype))

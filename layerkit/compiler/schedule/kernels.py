@@ -1,0 +1,217 @@
+"""The program as loop nests over buffers: what the stages after `fuse` work on."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from layerkit.compiler.loops import Port
+from layerkit.program.indexing import IndexMap, Shape, axes_used, describe, identity
+from layerkit.program.program import DType, Node, contents, in_order
+
+
+class Layout(NamedTuple):
+    """Where a buffer's elements are, counted in elements."""
+
+    strides: Shape
+    lane: int | None  # the axis whose neighbours are next to each other
+    size: int
+    padded: bool = False  # whole vectors can be read and written at the end of the lane axis
+    panel_stride: int = 0  # if set, the lane axis is cut into panels this far apart
+
+
+@dataclass(eq=False)
+class Buffer:
+    shape: Shape
+    dtype: DType
+    layout: Layout
+    fixed: bool = False  # others rely on this layout
+    position: int | None = None  # which input it is; otherwise it lives in the arena
+    port: Port = field(default_factory=Port)
+    constant: bytes | None = None
+    reshape_of: "Buffer | None" = None
+
+    @property
+    def memory(self) -> "Buffer":
+        return self.reshape_of or self
+
+    @property
+    def bytes(self) -> int:
+        return self.layout.size * self.dtype.itemsize
+
+
+def in_c_order(shape: Shape, strides: Shape | None = None) -> Layout:
+    dense = [1]
+    for length in reversed(shape):
+        dense.insert(0, dense[0] * length)
+    strides = strides or tuple(dense[1:])
+    return Layout(strides, len(shape) - 1 if strides[-1:] == (1,) else None, dense[0])
+
+
+class Lookup(NamedTuple):
+    """A computed index. In the index map it acts as one more loop axis."""
+
+    axis: int
+    value: Node
+    length: int
+
+
+@dataclass(eq=False)
+class Access:
+    buffer: Buffer
+    where: IndexMap  # from the kernel's loop axes
+    lookup: Lookup | None = None
+
+    @cached_property
+    def lookup_axes(self) -> set[int]:
+        """The loop axes on which the computed index depends."""
+        inner = loads([self.lookup.value]) if self.lookup else []
+        return {axis for access in inner for axis in access.axes}
+
+    @cached_property
+    def axes(self) -> set[int]:
+        return axes_used(self.where) | self.lookup_axes
+
+    def runs_along(self, axis: int | None) -> int | None:
+        """The one buffer axis that advances by 1 with this loop axis, if that is all that moves."""
+        moving = [own for own, coordinate in enumerate(self.where) if coordinate.step(axis)]
+        if len(moving) == 1 and self.where[moving[0]].step(axis) == 1:
+            return None if axis in self.lookup_axes else moving[0]
+        return None
+
+    def copies(self, axis: int) -> set[int]:
+        """The buffer axes whose coordinate is exactly this loop axis."""
+        return {own for own, coordinate in enumerate(self.where) if coordinate.plain_axis == axis}
+
+
+class Store(NamedTuple):
+    access: Access
+    value: Node
+    accumulate: bool = False
+
+
+class Tiling(NamedTuple):
+    """Which loop axes fill the vector registers."""
+
+    lane: int | None = None  # a vector holds neighbouring results along this axis
+    inner: int | None = None  # or, during the reduction, neighbouring terms along this one
+    row: int | None = None  # several vectors along this axis share their loads
+    cycles: float = 0.0
+
+
+@dataclass(eq=False)
+class Kernel:
+    """For each point of the first `rank` axes: reduce `term` over the other axes, then store.
+
+    Expressions are nodes without a shape. Their leaves are `constant`, `load` (whose detail is an
+    `Access`) and, in the stores, `reduced`.
+    """
+
+    extents: Shape
+    rank: int
+    stores: list[Store]
+    term: Node | None = None
+    combine: str = "add"
+    # If set, axis 0 counts blocks of this length along the first reduced axis.
+    block: int | None = None
+    tiling: Tiling = field(default_factory=Tiling)
+    transposes: bool = False  # it only copies a buffer to one with another lane axis
+
+    @cached_property
+    def term_loads(self) -> list[Access]:
+        return loads([self.term] if self.term else [])
+
+    @cached_property
+    def store_loads(self) -> list[Access]:
+        indices = [store.access.lookup.value for store in self.stores if store.access.lookup]
+        return loads([store.value for store in self.stores] + indices)
+
+    @cached_property
+    def reads(self) -> list[Access]:
+        return self.term_loads + self.store_loads
+
+    @cached_property
+    def writes(self) -> list[Access]:
+        return [store.access for store in self.stores]
+
+    @cached_property
+    def term_operations(self) -> int:
+        return _operations([self.term] if self.term else [])
+
+    @cached_property
+    def store_operations(self) -> int:
+        return _operations(store.value for store in self.stores)
+
+    @property
+    def free_axes(self) -> range:
+        """The axes of the result that a task loops over."""
+        return range(1 if self.block else 0, self.rank)
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return list(dict.fromkeys(access.buffer for access in self.reads + self.writes))
+
+    def may_overrun(self, access: Access) -> bool:
+        """Whether the lanes past the end of the last vector fall in this access's padding."""
+        lane, layout = self.tiling.lane, access.buffer.layout
+        if lane is None or layout.lane is None or not layout.padded:
+            return False
+        is_whole = self.extents[lane] == access.buffer.shape[layout.lane]
+        return is_whole and access.runs_along(lane) == layout.lane
+
+    def describe(self, names: dict[Buffer, str]) -> list[str]:
+        """The kernel as lines of pseudo-code. Buffers not yet in `names` are added to it."""
+        loops = [f"i{axis} < {extent}" for axis, extent in enumerate(self.extents)]
+        roles = zip(("vectors", "partial sums", "tiles"), self.tiling, strict=False)
+        notes = ", ".join(f"{role} along i{axis}" for role, axis in roles if axis is not None)
+        lines = [f"for {', '.join(loops[: self.rank]) or 'one element'}:  # {notes or 'scalar'}"]
+        text: dict[Node, str] = {}
+
+        def place(access: Access) -> str:
+            buffer = access.buffer
+            new = f"t{len(names)}" if buffer.position is None else f"input{buffer.position}"
+            if access.lookup:
+                lines.append(f"  i{access.lookup.axis} = {value(access.lookup.value)}")
+            return names.setdefault(buffer, new) + describe(access.where)
+
+        def value(root: Node) -> str:
+            for node in (node for node in in_order([root]) if node not in text):
+                if node.args:
+                    text[node] = f"v{len(text)}"
+                    lines.append(
+                        f"  {text[node]} = {node.op}({', '.join(text[a] for a in node.args)})"
+                    )
+                elif node.op == "load":
+                    text[node] = place(node.detail)
+                else:
+                    text[node] = str(contents(node)) if node.op == "constant" else node.op
+            return text[root]
+
+        if self.term:
+            over = ", ".join(loops[self.rank :])
+            lines.append(f"  reduced = {self.combine} of {value(self.term)} over {over}")
+        for access, root, accumulate in self.stores:
+            lines.append(f"  {place(access)} {'+=' if accumulate else '='} {value(root)}")
+        return lines
+
+
+def load(access: Access) -> Node:
+    return Node("load", (), (), access.buffer.dtype, access)
+
+
+def loads(roots: Iterable[Node]) -> list[Access]:
+    direct: list[Access] = [node.detail for node in in_order(roots) if node.op == "load"]
+    indices = [access.lookup.value for access in direct if access.lookup]
+    return list(dict.fromkeys(direct + loads(indices))) if indices else direct
+
+
+def copy_kernel(source: Buffer, destination: Buffer) -> Kernel:
+    where = identity(len(source.shape))
+    store = Store(Access(destination, where), load(Access(source, where)))
+    return Kernel(source.shape, len(source.shape), [store])
+
+
+def _operations(roots: Iterable[Node]) -> int:
+    """The work in an expression, in vector additions."""
+    slow = {"divide": 8, "sqrt": 12, "bitcast": 0}
+    return sum(slow.get(node.op, 1) for node in in_order(roots) if node.args)

@@ -1,0 +1,136 @@
+"""Choose the axis that each kernel's vectors run along, and lay out buffers to match.
+
+A layer with one or ten outputs wastes most of a vector that runs along its outputs, and none of
+one that runs along the batch. But a kernel that wants a buffer the other way round needs a
+transposed copy. This stage looks for the choices with the lowest total cost.
+"""
+
+import math
+from collections import defaultdict
+from typing import NamedTuple
+
+from layerkit.compiler.schedule.kernels import Buffer, Kernel, Layout, Tiling, copy_kernel
+from layerkit.compiler.schedule.search import Search, wanted_lanes
+from layerkit.compiler.schedule.tiles import transpose_cycles
+from layerkit.compiler.target import Vectors
+from layerkit.program.indexing import Shape
+
+
+class Sections(NamedTuple):
+    """The kernels that run before the batch loop, in it, and after it."""
+
+    before: list[Kernel]
+    step: list[Kernel]
+    after: list[Kernel]
+
+
+def lay_out(kernels: list[Kernel], vectors: Vectors, many_steps: bool) -> Sections:
+    """Give each kernel a tiling and each buffer a layout, and add the copies that those need.
+
+    With `many_steps` it pays to move inputs into the best layout before the loop and back after.
+    """
+    accesses = [access for kernel in kernels for access in kernel.reads + kernel.writes]
+    for access in accesses:
+        access.buffer.fixed |= access.lookup is not None
+    looked_up = {access.buffer for access in accesses if access.lookup}
+    movable = [
+        buffer
+        for buffer in dict.fromkeys(access.buffer for access in accesses)
+        if many_steps and buffer.position is not None and len(buffer.shape) > 1
+        if not buffer.port.moves and buffer not in looked_up
+    ]
+    for buffer in movable:
+        buffer.fixed = False
+    Search(kernels, vectors).run()
+    return _Placement(kernels, vectors).sections()
+
+
+def padded_layout(shape: Shape, lane: int, vectors: Vectors, in_panels: bool) -> Layout:
+    """Whole vectors along `lane`. In panels, what a tile reads in turn lies together in memory."""
+    length = vectors.count(shape[lane]) * vectors.width
+    in_panels = in_panels and length > vectors.panel
+    strides = [1] * len(shape)
+    size = vectors.panel if in_panels else length
+    for axis in reversed(range(len(shape))):
+        if axis != lane:
+            strides[axis], size = size, size * shape[axis]
+    if in_panels:
+        # Panels a power of two apart would compete for the same few places in the cache.
+        size += vectors.panel * (size // vectors.panel % 16 == 0)
+        return Layout(tuple(strides), lane, size * math.ceil(length / vectors.panel), True, size)
+    return Layout(tuple(strides), lane, size, True)
+
+
+class _Placement:
+    """Points each access at a buffer in the layout that its kernel needs."""
+
+    def __init__(self, kernels: list[Kernel], vectors: Vectors) -> None:
+        self.kernels = kernels
+        self.vectors = vectors
+        self.result = Sections([], [], [])
+        stores = [(a.buffer, a.runs_along(k.tiling.lane)) for k in kernels for a in k.writes]
+        self.written = {buffer: len(buffer.shape) - 1 for buffer, _ in stores}
+        self.written |= {buffer: lane for buffer, lane in stores if lane is not None}
+        # A slice or a window could straddle two panels, so these axes stay in one piece.
+        self.uncut = {
+            (access.buffer, axis)
+            for kernel in kernels
+            for access in kernel.reads + kernel.writes
+            for axis, coordinate in enumerate(access.where)
+            if coordinate.plain_axis is None or access.runs_along(coordinate.plain_axis) != axis
+        }
+        self.homes: dict[Buffer, Buffer] = {}
+        self.copies: dict[Buffer, dict[int, Buffer]] = defaultdict(dict)
+
+    def sections(self) -> Sections:
+        for kernel in self.kernels:
+            sources = [
+                self._source(a.buffer, lane) for a, lane in wanted_lanes(kernel, kernel.tiling)
+            ]
+            for access, source in zip(kernel.reads, sources, strict=True):
+                access.buffer = source
+            self.result.step.append(kernel)
+            for access in kernel.writes:
+                self.copies.pop(access.buffer, None)
+                access.buffer = self._home(access.buffer)
+        return self.result
+
+    def _home(self, buffer: Buffer) -> Buffer:
+        """Where the buffer's contents live during the loop."""
+        if buffer.fixed or not buffer.shape or buffer not in self.written:
+            return buffer
+        if buffer not in self.homes:
+            home = self.homes[buffer] = self._like(buffer, self.written[buffer])
+            if buffer.position is not None and home is not buffer:
+                self.result.before.append(self._copy(buffer, home))
+                self.result.after.append(self._copy(home, buffer))
+        return self.homes[buffer]
+
+    def _source(self, buffer: Buffer, lane: int | None) -> Buffer:
+        home = self._home(buffer)
+        is_invariant = not buffer.fixed and buffer not in self.written
+        if lane is None or (not is_invariant and home.layout.lane in (lane, None)):
+            return home
+        if lane not in self.copies[buffer]:
+            copy = self.copies[buffer][lane] = self._like(buffer, lane)
+            if copy is not home:
+                section = self.result.before if is_invariant else self.result.step
+                section.append(self._copy(home, copy))
+        return self.copies[buffer][lane]
+
+    def _like(self, buffer: Buffer, lane: int) -> Buffer:
+        """A buffer for the same contents along `lane`: the input itself, if it is already so."""
+        layout = padded_layout(buffer.shape, lane, self.vectors, (buffer, lane) not in self.uncut)
+        if buffer.position is not None and layout._replace(padded=False) == buffer.layout:
+            return buffer
+        return Buffer(buffer.shape, buffer.dtype, layout)
+
+    def _copy(self, source: Buffer, destination: Buffer) -> Kernel:
+        kernel = copy_kernel(source, destination)
+        old, new = source.layout.lane, destination.layout.lane
+        if old is None or new is None or old == new:
+            kernel.tiling = Tiling(new, cycles=source.layout.size / self.vectors.width)
+        else:
+            cycles = transpose_cycles(source.shape, old, new, self.vectors)
+            kernel.tiling, kernel.transposes = Tiling(new, old, cycles=cycles), True
+        return kernel

@@ -1,0 +1,94 @@
+"""Give each working buffer a place in one block of memory, the arena."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from layerkit.compiler.schedule.kernels import Buffer, Kernel
+from layerkit.compiler.schedule.layout import padded_layout
+from layerkit.compiler.schedule.phases import Phase
+from layerkit.compiler.target import Vectors
+from layerkit.core.parameter import CACHE_LINE
+
+Lifetime = tuple[float, float]
+
+
+@dataclass
+class Arena:
+    """Shared buffers come first. Then each thread has room for the values of one task."""
+
+    offsets: dict[Buffer, int] = field(default_factory=dict)
+    # The buffers that each thread has for itself, and the axis of which they hold only a chunk.
+    task_axis: dict[Buffer, int | None] = field(default_factory=dict)
+    shared_bytes: int = 0
+    task_bytes: int = 0
+
+    def size(self, threads: int) -> int:
+        # A tile at the edge of a buffer may read a little to either side, and drops what it read.
+        return self.shared_bytes + (threads + 1) * self.task_bytes + 4 * CACHE_LINE
+
+
+def plan_memory(phases: list[Phase], outside_loop: list[Kernel], vectors: Vectors) -> Arena:
+    lasting = {buffer for kernel in outside_loop for buffer in kernel.buffers}
+    users: dict[Buffer, list[tuple[Phase, Kernel]]] = defaultdict(list)
+    times: dict[Kernel, int] = {}
+    for phase in phases:
+        for kernel in phase.kernels:
+            times[kernel] = len(times)
+            for buffer in kernel.buffers:
+                users[buffer.memory].append((phase, kernel))
+
+    arena = Arena()
+    shared: dict[Buffer, Lifetime] = {}
+    private: dict[Buffer, Lifetime] = {}
+    for buffer, uses in users.items():
+        (first_phase, first), (last_phase, last) = uses[0], uses[-1]
+        if buffer.position is not None:
+            continue
+        if buffer in lasting or buffer.constant is not None:
+            shared[buffer] = (0, len(times))
+        elif first_phase.split and first not in first_phase.split:  # each task recomputes it
+            private[buffer], arena.task_axis[buffer] = (times[first], times[last]), None
+        elif first_phase is last_phase and _shrink_to_chunk(buffer, first_phase, arena, vectors):
+            private[buffer] = (times[first], times[last])
+        else:
+            # Tasks run at their own pace, so all the kernels of a split phase overlap in time.
+            first = first_phase.kernels[0] if first_phase.split else first
+            last = last_phase.kernels[-1] if last_phase.split else last
+            shared[buffer] = (times[first], times[last])
+    arena.shared_bytes = _pack(shared, arena.offsets)
+    arena.task_bytes = _pack(private, arena.offsets)
+    return arena
+
+
+def _shrink_to_chunk(buffer: Buffer, phase: Phase, arena: Arena, vectors: Vectors) -> bool:
+    """If each task has its own stretch of the buffer, keep room for only that much."""
+    if not phase.split or buffer.fixed or buffer.layout.lane is None:
+        return False
+    axes = set(range(len(buffer.shape)))
+    if phase.chunk % vectors.panel:
+        axes.discard(buffer.layout.lane)
+    for kernel, axis in phase.split.items():
+        for access in kernel.reads + kernel.writes:
+            if access.buffer is buffer:
+                axes &= access.copies(axis)
+    if not axes:
+        return False
+    axis = arena.task_axis[buffer] = min(axes)
+    shape = (*buffer.shape[:axis], phase.chunk, *buffer.shape[axis + 1 :])
+    in_panels = bool(buffer.layout.panel_stride)
+    buffer.layout = padded_layout(shape, buffer.layout.lane, vectors, in_panels)
+    return True
+
+
+def _pack(lifetimes: dict[Buffer, Lifetime], offsets: dict[Buffer, int]) -> int:
+    """Put each buffer at the lowest offset that is free for its lifetime. Return the total size."""
+    placed: list[tuple[int, int, Lifetime]] = []
+    for buffer, (born, dies) in sorted(lifetimes.items(), key=lambda item: -item[0].bytes):
+        size = -(-buffer.bytes // CACHE_LINE) * CACHE_LINE
+        offset = 0
+        for start, stop, (other_born, other_dies) in sorted(placed):
+            if born <= other_dies and other_born <= dies and start < offset + size:
+                offset = max(offset, stop)
+        offsets[buffer] = offset
+        placed.append((offset, offset + size, (born, dies)))
+    return max((stop for _, stop, _ in placed), default=0)

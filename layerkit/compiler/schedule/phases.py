@@ -1,0 +1,211 @@
+"""Cut the step into phases, and phases into tasks that need no word from each other.
+
+A task runs a chain of kernels on one stretch of an axis, such as 256 rows of the batch. Its values
+stay in cache from one kernel to the next, and threads can take tasks in any order. Nothing here
+depends on the number of threads, so neither do the results.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+
+from layerkit.compiler.schedule.kernels import Access, Buffer, Kernel
+from layerkit.compiler.target import Vectors
+from layerkit.program.simplify import BLOCK, LONG_SUM
+
+HANDOVER_CYCLES = 4000  # to start a phase on another core, and to learn that it has ended
+TASK_CYCLES = 200
+LIGHT_CYCLES = 1250  # a kernel this quick does not start a phase of its own
+LEAST_SHARED_CYCLES = 40_000  # a shorter step is not worth keeping another core busy
+BYTES_PER_CYCLE = 16  # from one core's cache to another's
+CACHE_BYTES = 512 * 1024  # what one operand may take of a core's own cache
+MOST_TASKS = 8  # for an axis that is not long enough to be cut into blocks
+
+
+@dataclass(eq=False)
+class Phase:
+    """Kernels that run in turn. With a `chunk`, each task covers that much of their split axes."""
+
+    kernels: list[Kernel]
+    split: dict[Kernel, int] = field(default_factory=dict)
+    extent: int = 1
+    chunk: int = 1
+    threaded: bool = False
+
+    @property
+    def tasks(self) -> int:
+        return -(-self.extent // self.chunk)
+
+
+def plan_phases(kernels: list[Kernel], vectors: Vectors) -> list[Phase]:
+    return _Planner(kernels, vectors).plan()
+
+
+def _conflicts(first: Kernel, second: Kernel) -> Iterator[tuple[Access, Access]]:
+    """Pairs of accesses to the same memory, of which at least one writes."""
+    for ones, others in (
+        (first.writes, second.reads + second.writes),
+        (first.reads, second.writes),
+    ):
+        yield from ((a, b) for a in ones for b in others if a.buffer.memory is b.buffer.memory)
+
+
+def _line_up(first: Kernel, first_axis: int, second: Kernel, second_axis: int) -> bool:
+    """Whether, split along these axes, each task of one meets only the same task of the other."""
+    return all(
+        a.buffer is b.buffer and a.copies(first_axis) & b.copies(second_axis)
+        for a, b in _conflicts(first, second)
+    )
+
+
+def _dependencies(kernels: list[Kernel]) -> dict[Kernel, set[Kernel]]:
+    """For each kernel: the last writers of what it uses, and the readers of what it overwrites."""
+    needs: dict[Kernel, set[Kernel]] = {}
+    writer: dict[Buffer, Kernel] = {}
+    readers: dict[Buffer, set[Kernel]] = defaultdict(set)
+    for kernel in kernels:
+        needs[kernel] = {writer[b.memory] for b in kernel.buffers if b.memory in writer}
+        for access in kernel.reads:
+            readers[access.buffer.memory].add(kernel)
+        for access in kernel.writes:
+            needs[kernel] |= readers.pop(access.buffer.memory, set()) - {kernel}
+            writer[access.buffer.memory] = kernel
+    return needs
+
+
+def _splittable(kernel: Kernel) -> list[int]:
+    if kernel.block:
+        return [kernel.rank]
+    return [a for a in range(kernel.rank) if all(access.copies(a) for access in kernel.writes)]
+
+
+class _Planner:
+    def __init__(self, kernels: list[Kernel], vectors: Vectors) -> None:
+        self.vectors = vectors
+        self.cycles = sum(kernel.tiling.cycles for kernel in kernels)
+        # Buffers that bring values from the step before, such as weights.
+        self.lasting, made = set[Buffer](), set[Buffer]()
+        for kernel in kernels:
+            self.lasting |= {a.buffer for a in kernel.reads if a.buffer.memory not in made}
+            made |= {access.buffer for access in kernel.writes}
+        self.lasting &= made
+        self.written = {access.buffer.memory for kernel in kernels for access in kernel.writes}
+        # The kernels still to be placed, each with the earlier ones that it must follow.
+        self.waiting = _dependencies(kernels)
+        # The axes along which earlier phases dealt each buffer out. Empty if all cores read it all.
+        self.dealt: dict[Buffer, set[int]] = {}
+        self.line_up = cache(_line_up)
+        self.splittable = {kernel: _splittable(kernel) for kernel in kernels}
+
+    def plan(self) -> list[Phase]:
+        phases: list[Phase] = []
+        while self.waiting:
+            ready = [
+                k for k, needs in self.waiting.items() if self.waiting.keys().isdisjoint(needs)
+            ]
+            light = [kernel for kernel in ready if self._is_light(kernel)]
+            phase = Phase(light) if light else self._best_phase(ready[0])
+            for kernel in phase.kernels:
+                del self.waiting[kernel]
+                for access in kernel.reads + kernel.writes if phase.threaded else ():
+                    self.dealt[access.buffer] = access.copies(phase.split[kernel])
+            if phases and not phase.split and not phases[-1].split:
+                phases[-1].kernels += phase.kernels
+            else:
+                phases.append(phase)
+        return phases
+
+    def _is_light(self, kernel: Kernel) -> bool:
+        """Whether to get it out of the way at once, so that it does not hold up a phase."""
+        if kernel.block or not kernel.reads:
+            return False
+        is_on_inputs = all(access.buffer in self.lasting for access in kernel.reads)
+        return kernel.tiling.cycles < max(LIGHT_CYCLES, is_on_inputs * self.cycles / 200)
+
+    def _best_phase(self, first: Kernel) -> Phase:
+        options = [self._grow(first, axis, chunk) for axis, chunk in self._cuts(first)]
+        best = max(options, key=self._gain, default=None)
+        if best is None:
+            return Phase([first])
+        # A cut that suits a light first kernel may be a poor one for the real work behind it.
+        heaviest = max(best.kernels, key=lambda kernel: kernel.tiling.cycles)
+        rivals = (self._grow(heaviest, axis, chunk) for axis, chunk in self._cuts(heaviest))
+        must_split = first.block or best.extent >= LONG_SUM
+        if not must_split and any(self._gain(rival) > self._gain(best) for rival in rivals):
+            best.kernels = best.kernels[: max(best.kernels.index(heaviest), 1)]
+            best.split = {kernel: best.split[kernel] for kernel in best.kernels}
+        best.threaded = self.cycles >= LEAST_SHARED_CYCLES and self._gain(best) > 0
+        # Pass over a long chain that gains nothing in strides, to keep planning quick.
+        return (
+            best
+            if best.threaded or must_split
+            else Phase(best.kernels[: 1 + len(best.kernels) // 8])
+        )
+
+    def _cuts(self, kernel: Kernel) -> Iterator[tuple[int, int]]:
+        panel = self.vectors.panel
+        for axis in _splittable(kernel):
+            extent = kernel.extents[axis]
+            chunks = {panel * -(-extent // (panel * tasks)) for tasks in (2, MOST_TASKS)}
+            chunks |= {-(-extent // tasks) for tasks in (2, MOST_TASKS)}
+            blocks = {k.block for k in self.waiting if k.block and k.extents[k.rank] == extent}
+            for chunk in sorted(chunks | blocks if extent < LONG_SUM else {BLOCK}, reverse=True):
+                if chunk < extent and self._allows(kernel, axis, chunk):
+                    yield axis, chunk
+
+    def _allows(self, kernel: Kernel, axis: int, chunk: int) -> bool:
+        if kernel.block:
+            return chunk == kernel.block
+        return chunk % self.vectors.panel == 0 or axis not in kernel.tiling[:2]
+
+    def _grow(self, first: Kernel, axis: int, chunk: int) -> Phase:
+        phase = Phase([first], {first: axis}, first.extents[axis], chunk)
+        for kernel, all_needs in self.waiting.items():
+            needs = self.waiting.keys() & all_needs
+            if kernel is first or not phase.split.keys() >= needs:
+                continue
+            for axis in self.splittable[kernel]:
+                fits = kernel.extents[axis] == phase.extent and self._allows(kernel, axis, chunk)
+                if fits and all(self.line_up(k, phase.split[k], kernel, axis) for k in needs):
+                    phase.kernels.append(kernel)
+                    phase.split[kernel] = axis
+                    break
+        # Leave a buffer that is only filled for the phase that needs it.
+        needed = {first, *(earlier for kernel in phase.kernels for earlier in self.waiting[kernel])}
+        phase.kernels = [kernel for kernel in phase.kernels if kernel.reads or kernel in needed]
+        phase.split = {kernel: phase.split[kernel] for kernel in phase.kernels}
+        return phase
+
+    def _gain(self, phase: Phase) -> float:
+        """The cycles that a second core would save, less what it takes to get the data there."""
+        busiest = min(-(-phase.tasks // 2) * phase.chunk / phase.extent, 1)
+        saved = (1 - busiest) * sum(kernel.tiling.cycles for kernel in phase.kernels)
+        made_here = {access.buffer for kernel in phase.kernels for access in kernel.writes}
+        moved = {
+            access.buffer: self._bytes_moved(access, axis, phase.tasks)
+            for kernel, axis in phase.split.items()
+            for access in kernel.reads
+            if not access.lookup
+            and (access.buffer not in made_here or access.buffer in self.lasting)
+        }
+        # What a task makes and then reads again should still be in cache.
+        kept = made_here & {access.buffer for kernel in phase.kernels for access in kernel.reads}
+        kept_bytes = sum(buffer.bytes for buffer in kept - self.lasting)
+        spilled = max(kept_bytes - phase.tasks * CACHE_BYTES, 0)
+        traffic = (sum(moved.values()) + spilled) / BYTES_PER_CYCLE
+        return saved - traffic - HANDOVER_CYCLES - TASK_CYCLES * phase.tasks
+
+    def _bytes_moved(self, access: Access, axis: int, tasks: int) -> float:
+        buffer = access.buffer
+        changes = buffer.memory in self.written
+        dealt, is_split = self.dealt.get(buffer), axis in access.axes
+        if not is_split and buffer.bytes > CACHE_BYTES:
+            return buffer.bytes * tasks / 2
+        if not changes or dealt == set() or (dealt and dealt & access.copies(axis)):
+            return 0
+        if not is_split:  # both cores read all of it, and the next write takes it back from one
+            return buffer.bytes * 2
+        if dealt:  # half of it changes hands, and later goes back
+            return buffer.bytes
+        return 0 if buffer in self.lasting else buffer.bytes / 4

@@ -1,0 +1,85 @@
+"""Simplifies a loop, runs the passes of this folder, and holds their result."""
+
+from dataclasses import dataclass
+
+from layerkit.compiler.loops import Loop
+from layerkit.compiler.schedule.fuse import fuse
+from layerkit.compiler.schedule.kernels import Buffer
+from layerkit.compiler.schedule.layout import lay_out
+from layerkit.compiler.schedule.memory import Arena, plan_memory
+from layerkit.compiler.schedule.phases import Phase, plan_phases
+from layerkit.compiler.schedule.prefetch import Prefetch, plan_prefetch
+from layerkit.compiler.schedule.recompute import recompute_in_tasks
+from layerkit.compiler.target import Target, Vectors
+from layerkit.program.program import Program
+from layerkit.program.simplify import simplify
+
+
+@dataclass(frozen=True)
+class Plan:
+    before: list[Phase]
+    phases: list[Phase]
+    after: list[Phase]
+    arena: Arena
+    prefetch: Prefetch | None
+    rows: int  # that one step covers
+    target: Target
+    vectors: Vectors
+
+    @property
+    def threaded(self) -> bool:
+        return any(phase.threaded for phase in self.before + self.phases + self.after)
+
+    @property
+    def cycles(self) -> float:
+        """An estimate for one step on one core."""
+        return sum(kernel.tiling.cycles for phase in self.phases for kernel in phase.kernels)
+
+    def __str__(self) -> str:
+        names: dict[Buffer, str] = {}
+        lines = []
+        sections = {
+            "before the loop": self.before,
+            "step": self.phases,
+            "after the loop": self.after,
+        }
+        for title, phase in ((name, phase) for name in sections for phase in sections[name]):
+            if phase.split:
+                title += f", {phase.tasks} tasks of {phase.chunk}{', on threads' * phase.threaded}"
+            lines.append(f"{title}:")
+            lines += [f"  {line}" for kernel in phase.kernels for line in kernel.describe(names)]
+        return "\n".join(lines)
+
+
+def make_plan(loop: Loop, target: Target) -> Plan:
+    program, ports, rows, many_steps = loop
+    squeezed_ports = [
+        port._replace(
+            strides=tuple(s for s, n in zip(port.strides, node.shape, strict=True) if n > 1)
+        )
+        if port.strides
+        else port
+        for port, node in zip(ports, program.inputs, strict=True)
+    ]
+    program = simplify(program)
+    vectors = Vectors(target.vector_bytes // _main_itemsize(program), target.registers)
+    before, step, after = lay_out(fuse(program, squeezed_ports), vectors, many_steps)
+    phases = recompute_in_tasks(plan_phases(step, vectors), before + after)
+    arena = plan_memory(phases, before + after, vectors)
+    return Plan(
+        plan_phases(before, vectors),
+        phases,
+        plan_phases(after, vectors),
+        arena,
+        plan_prefetch(step, rows),
+        rows,
+        target,
+        vectors,
+    )
+
+
+def _main_itemsize(program: Program) -> int:
+    """8 if most of the arithmetic is in float64, and otherwise 4."""
+    work = [node for node in program.nodes() if node.is_elementwise and node.dtype.kind == "f"]
+    lead = sum(node.size * (1 if node.dtype.itemsize == 8 else -1) for node in work)
+    return 8 if lead > 0 else 4

@@ -1,0 +1,109 @@
+"""The ways to spread a kernel over vector registers, and roughly how many cycles each takes.
+
+The model is a core that starts two multiply-adds and two loads each cycle.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from layerkit.compiler.schedule.kernels import Access, Kernel, Tiling
+from layerkit.compiler.target import Vectors
+
+LATENCY = 4  # cycles from one addition to the next in the same register
+MOST_ROWS = 12
+TERM_BUDGET = 64  # operations in the body of an innermost loop
+
+
+class Tile(NamedTuple):
+    rows: int
+    cycles: float  # for one term of the reduction, over all the rows
+
+
+def tilings(kernel: Kernel, vectors: Vectors) -> list[Tiling]:
+    """Every way in which the kernel's stores can be whole vectors, and the scalar way."""
+    return [tiling for lane in _lanes(kernel) for tiling in _tilings_along(kernel, lane, vectors)]
+
+
+def best_tile(
+    kernel: Kernel, tiling: Tiling, across: int, heights: Sequence[int], vectors: Vectors
+) -> Tile:
+    """The best height for tiles `across` vectors wide that cover stretches of these heights."""
+    arithmetic = max(kernel.term_operations, 1)
+    fit = min((vectors.registers - across - 2) // across, TERM_BUDGET // (arithmetic * across))
+    loads = [
+        (tiling.row in access.axes, _load_cost(access, tiling.lane, vectors, across))
+        for access in kernel.term_loads
+    ]
+    options = []
+    for rows in range(max(min(fit, heights[0], MOST_ROWS), 1), 0, -1):
+        loading = sum(cost * (rows if per_row else 1) for per_row, cost in loads)
+        # Even loads that keep pace cost something: they do not all come from the nearest cache.
+        cycles = max(rows * across * arithmetic / 2, loading / 2, LATENCY) + loading / 8
+        options.append(Tile(rows, cycles * sum(-(-height // rows) for height in heights)))
+    return min(options, key=lambda tile: tile.cycles)
+
+
+def transpose_cycles(shape: Sequence[int], first: int, second: int, vectors: Vectors) -> float:
+    blocks = vectors.count(shape[first]) * vectors.count(shape[second])
+    others = math.prod(shape) // (shape[first] * shape[second])
+    return 20 + others * blocks * vectors.width * math.log2(vectors.width)
+
+
+def _lanes(kernel: Kernel) -> list[int | None]:
+    def can_store(access: Access, lane: int) -> bool:
+        along = access.runs_along(lane)
+        return along is not None and (along == access.buffer.layout.lane or not access.buffer.fixed)
+
+    axes = reversed(kernel.free_axes)
+    return [*(a for a in axes if all(can_store(access, a) for access in kernel.writes)), None]
+
+
+def _load_cost(access: Access, axis: int | None, vectors: Vectors, across: int = 1) -> float:
+    if axis not in access.axes:
+        return 1
+    along = access.runs_along(axis)
+    buffer = access.buffer
+    stays_put = buffer.fixed and (access.lookup or buffer.layout.lane is None)
+    is_scattered = along is None or (stays_put and along != buffer.layout.lane)
+    return across * (4 * vectors.width if is_scattered else 1)
+
+
+def _tilings_along(kernel: Kernel, lane: int | None, vectors: Vectors) -> Iterator[Tiling]:
+    extents = kernel.extents
+    length = 1 if lane is None else extents[lane]
+    others = math.prod(extents[: kernel.rank]) // length
+    memory = sum(_load_cost(access, lane, vectors) for access in kernel.store_loads) / 2
+    each = max(kernel.store_operations / 2.5, memory + len(kernel.stores)) + 0.5
+    storing = 10 + others * vectors.count(length) * each
+    if kernel.term is None:
+        yield Tiling(lane, cycles=storing)
+        return
+
+    terms = math.prod(extents[kernel.rank :]) / (extents[0] if kernel.block else 1)
+    full, rest = divmod(vectors.count(length), vectors.per_panel)
+    options = []
+    rows: list[int | None] = [a for a in reversed(kernel.free_axes) if a != lane]
+    for row in rows or [None]:
+        tiling, height = Tiling(lane, None, row), 1 if row is None else extents[row]
+        cycles = sum(
+            count * best_tile(kernel, tiling, across, [height], vectors).cycles
+            for count, across in ((full, vectors.per_panel), (1, rest))
+            if count and across
+        )
+        options.append(tiling._replace(cycles=storing + cycles * terms * others / height))
+    yield min(options, key=lambda option: option.cycles)
+
+    # Or run along a reduced axis, with one register for each result, and add across at the end.
+    results = min(length, vectors.width)
+    for inner in range(kernel.rank, len(extents)):
+        if kernel.block and inner == kernel.rank and kernel.block % vectors.panel:
+            continue
+        loading = sum(
+            _load_cost(access, inner, vectors) * (results if lane in access.axes else 1)
+            for access in kernel.term_loads
+        )
+        each = max(results * max(kernel.term_operations, 1) / 2, loading / 2, LATENCY) + loading / 8
+        steps = terms / extents[inner] * vectors.count(extents[inner])
+        cycles = others * vectors.count(length) * (steps * each + 2 * results + 4 * LATENCY)
+        yield Tiling(lane, inner, cycles=storing + cycles)

@@ -1,0 +1,1 @@
+"""What every other folder needs: parameters, configs, errors, checks, einsum and seeds."""

@@ -1,0 +1,46 @@
+"""Estimates of time, from shapes alone, so that the choice of engine never depends on the clock."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from layerkit.graph.graph import Graph
+    from layerkit.program.program import Program
+
+
+class Cost(NamedTuple):
+    """Seconds for one step on NumPy, and for recording and compiling it."""
+
+    each_step: float
+    each_row: float
+    recording: float
+    compiling: float = 0.0
+
+    def on_numpy(self, steps: float, rows: float) -> float:
+        return steps * self.each_step + rows * self.each_row
+
+    @classmethod
+    def of_graph(cls, graph: Graph, trains: bool) -> Cost:
+        """A guess, for a step that has not been recorded yet."""
+        weights = sum(layer.count_params() for layer in graph.layers)
+        share, calls = 1 if trains else 1 / 3, 40e-6 + 15e-6 * len(graph.operations)
+        each_row = share * 1e-10 * graph.work_per_row()
+        return cls(share * calls + trains * 3e-9 * weights, each_row, 30 * share * calls)
+
+    @classmethod
+    def of_program(cls, program: Program) -> Cost:
+        """This errs towards a quick NumPy and a slow compiler, and so towards compiling late."""
+        nodes = [node for node in program.nodes() if node.op not in ("input", "constant", "view")]
+        summed = {node.args[0] for node in nodes if node.op == "reduce"}
+        arithmetic = sum(
+            node.args[1].size * 2e-10
+            if node.op == "update"
+            else node.size * (1e-11 if node in summed and node.op == "multiply" else 2e-10)
+            for node in nodes
+        )
+        count, rows = len(nodes), program.inputs[-1].shape[0]
+        # Writes into parts of an array, such as a window's taps, are the slowest to put in order.
+        writes = sum(node.op == "update" for node in nodes)
+        compiling = 0.03 + (3e-4 + 4e-8 * count) * count + (3e-3 + 5e-5 * writes) * writes
+        return cls(1e-5 + 1e-6 * count, arithmetic / rows, 1e-3 + 2.5e-5 * count, compiling)

@@ -1,0 +1,33 @@
+"""Shows users the program that the native engine makes of a step."""
+
+from collections.abc import Sequence
+
+from layerkit.compiler import loops
+from layerkit.compiler.emit.module import write_module
+from layerkit.compiler.runtime import jit
+from layerkit.compiler.schedule.kernels import in_c_order
+from layerkit.compiler.schedule.plan import make_plan
+from layerkit.compiler.target import current_target
+from layerkit.core.errors import CompileError, one_of
+from layerkit.core.parameter import Array
+from layerkit.engines.native_engine import batch_of
+from layerkit.engines.recording import record
+from layerkit.engines.step import Step
+
+
+def explain(step: Step, data: Sequence[Array], rows: int, trains: bool, stage: str) -> str:
+    """Return the step for one batch of this many rows as text, at one stage of compiling."""
+    one_of("stage", stage, "trace", "kernels", "llvm", "assembly")
+    recording = record(step.function, signature := batch_of(data, rows))
+    if stage == "trace":
+        return str(recording.program)
+    if reason := jit.why_unavailable():
+        raise CompileError(f"Only stage='trace' is available: {reason}.")
+    given = recording.program, [in_c_order(shape).strides for shape, _ in signature], True
+    loop = loops.summing(*given, step.unsummed) if trains else loops.collecting(*given)
+    plan = make_plan(loop, current_target())
+    if stage == "kernels":
+        names = (f"input{n} is {each.name}" for n, each in enumerate(recording.parameters))
+        return f"# {', '.join(names)}\n{plan}"
+    ir = write_module(plan)
+    return ir if stage == "llvm" else jit.assembly(ir, plan.target)

@@ -1,0 +1,250 @@
+"""The fast engine: run a step's batches inside machine code made from the step itself."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from layerkit.compiler.loops import collecting, summing
+from layerkit.compiler.runtime.executable import Executable, Frame, executable_for
+from layerkit.compiler.schedule.kernels import in_c_order
+from layerkit.compiler.target import current_target
+from layerkit.core.errors import CompileError
+from layerkit.core.parameter import Array, aligned_zeros
+from layerkit.engines.recording import Recording
+from layerkit.engines.step import LAYER_LOCK
+from layerkit.program.program import DType, Node, supports
+from layerkit.program.tracer import Signature
+
+CHUNK_BYTES = 2**21  # of data that has to be rearranged before machine code can read it
+CALL_CYCLES = 2e8  # Ctrl-C is noticed between calls
+SMALL_BYTES = 2**14  # copying this little takes less time than finding its address
+
+
+class Code(NamedTuple):
+    """An executable for batches of `rows`, with the settings and weights that it runs on."""
+
+    executable: Executable
+    rows: int
+    results: tuple[Node, ...]
+    state: list[Array]
+    idle_frames: list[Frame]
+
+
+Part = tuple[Code, int, int]  # with a number of steps, and a first row
+
+
+def batch_of(data: Sequence[Array], rows: int) -> Signature:
+    """Return the shapes and dtypes in which machine code gets this many rows."""
+    return [((rows, *array.shape[1:]), _readable_dtype(array)) for array in data]
+
+
+def code_for(
+    recording: Recording,
+    data: Sequence[Array],
+    many_steps: bool,
+    unsummed: int | None,
+    pays: Callable[[], bool],
+) -> Code | None:
+    """Return code that sums a recording's results or, with `unsummed` None, collects them.
+
+    Returns None if that would take compiling, and `pays` says no.
+    """
+    given = _layout(data, unsummed is None)
+    form: Hashable = many_steps, *given
+    if form not in recording.codes:
+        with LAYER_LOCK:
+            step, settings = recording.general
+            if form not in recording.executables and not pays():
+                return None
+            strides = [
+                tuple(s // node.dtype.itemsize for s in own) or in_c_order(node.shape).strides
+                for own, node in zip(given, step.inputs[-len(data) :], strict=True)
+            ]
+            current_target()  # a bad LAYERKIT_CPU is no fault of the compiler's
+            try:
+                executable = recording.executables.get(form) or executable_for(
+                    collecting(step, strides, many_steps)
+                    if unsummed is None
+                    else summing(step, strides, many_steps, unsummed)
+                )
+            except Exception as error:
+                raise CompileError(f"The compiler failed on this model: {error!r}.") from None
+        state = [*settings, *(parameter.value for parameter in recording.parameters)]
+        recording.executables[form] = executable
+        recording.codes[form] = Code(executable, recording.rows, step.results, state, [])
+    return recording.codes[form]  # type: ignore[no-any-return]
+
+
+def accumulate(
+    codes: list[Code], unsummed: int, data: Sequence[Array], order: Array, start: Sequence[Array]
+) -> list[Array]:
+    """See `Runner.accumulate`. The codes are for its full batches, its short one, or both."""
+    order = np.ascontiguousarray(order, np.int64)
+    (passes, rows), available, size = order.shape, min(map(len, data)), codes[0].rows
+    if not order.size or order.view(np.uint64).max() >= available:
+        raise IndexError(f"The order must hold row numbers from 0 to {available - 1}.")
+    results, count = codes[0].results, len(codes[0].results) - unsummed
+    if codes[1:] and any(results[n].shape != codes[1].results[n].shape for n in range(count)):
+        raise ValueError("A step's sums must have the same shape for every batch size.")
+    totals = [np.zeros((passes, *node.shape)) for node in results[:count]]
+    totals += [np.empty(order.shape + node.shape[1:], node.dtype) for node in results[count:]]
+    for total, carried in zip(totals, start, strict=False):
+        total[0] = carried
+
+    def run(arrays: Sequence[Array], order: Array, outputs: Sequence[Array]) -> None:
+        steps, rest = divmod(order.shape[1], size)
+        parts = [(codes[0], steps, 0), (codes[-1], min(rest, 1), steps * size)]
+        _run([part for part in parts if part[1]], [*arrays, *outputs], order)
+
+    if _is_in_place(data, False):
+        # A small table, such as a data frame's columns, is rearranged once and not in each pass.
+        run([array if _is_readable(array) else _rearranged(array) for array in data], order, totals)
+        return totals
+    chunk = size * max(CHUNK_BYTES // (size * _row_bytes(data)), 1)
+    for number in range(passes):
+        for first in range(0, rows, chunk):
+            chosen = order[number, first : first + chunk]
+            outputs = [total[number:] for total in totals[:count]]
+            outputs += [kept[number, first:] for kept in totals[count:]]
+            run([_rearranged(a[chosen]) for a in data], np.arange(len(chosen))[None], outputs)
+    return totals
+
+
+def collect(parts: list[Part], data: Sequence[Array]) -> list[Array]:
+    """See `Runner.collect`."""
+    in_place, outputs = _is_in_place(data, True), _outputs(parts, len(data[0]))
+    if sum(code.executable.cycles * steps for code, steps, _ in parts) <= CALL_CYCLES and (
+        in_place or sum(array.nbytes for array in data) <= CHUNK_BYTES
+    ):
+        arrays = [a if in_place and _is_readable(a) else _rearranged(a) for a in data]
+        _run(parts, arrays + outputs)
+        return outputs
+    for code, steps, first_row in parts:
+        most = CALL_CYCLES // code.executable.cycles
+        if not in_place:
+            most = min(most, CHUNK_BYTES // (code.rows * _row_bytes(data)))
+        chunk, end = code.rows * max(int(most), 1), first_row + steps * code.rows
+        for first in range(first_row, end, chunk):
+            rows = slice(first, min(first + chunk, end))
+            arrays = [
+                a[rows] if in_place and _is_readable(a) else _rearranged(a[rows]) for a in data
+            ]
+            arrays += [output[rows] for output in outputs]
+            _run([(code, len(arrays[0]) // code.rows, 0)], arrays)
+    return outputs
+
+
+def shortcut(
+    parts: list[Part], data: Sequence[Array], holds: Callable[[], bool], may_keep: bool
+) -> Callable[[Sequence[Array]], list[Array] | None]:
+    """Return a `collect` for data of these shapes and dtypes, which gives None unless `holds()`.
+
+    If it `may_keep` memory, then for small data it is aimed once at arrays of its own.
+    """
+    cycles = sum(code.executable.cycles * steps for code, steps, _ in parts)
+    outputs, layout = _outputs(parts, len(data[0])), _layout(data, True)
+    is_small = sum(array.nbytes for array in data) <= SMALL_BYTES and cycles <= CALL_CYCLES
+    if not (may_keep and is_small) or sum(output.nbytes for output in outputs) > CHUNK_BYTES:
+        return lambda new: collect(parts, new) if _layout(new, True) == layout and holds() else None
+    inputs, flag = [_rearranged(array) for array in data], np.zeros((), bool)
+    frame, first, only = _aim(parts, [*inputs, *outputs, flag])[0], inputs[0], outputs[0]
+    call = frame.run if frame.wants_team else partial(frame.executable.run, frame.address)
+    is_raised, is_simple, idle = flag.data, len(inputs) == len(outputs) == 1, [frame]
+
+    def run(data: Sequence[Array]) -> list[Array] | None:
+        # Written for speed: predicting one row spends most of its time here.
+        try:
+            idle.pop()
+        except IndexError:  # another thread is using it, or it has failed
+            return None
+        if not holds():
+            return None
+        if is_simple:
+            first[...] = data[0]
+        else:
+            for own, array in zip(inputs, data, strict=True):
+                own[...] = array
+        call()
+        if is_raised[()]:
+            raise _out_of_range()
+        results = [only.copy()] if is_simple else list(map(np.copy, outputs))
+        idle.append(frame)
+        return results
+
+    return run
+
+
+def _outputs(parts: list[Part], rows: int) -> list[Array]:
+    results = parts[0][0].results
+    for code, _, _ in parts:
+        if [node.shape for node in code.results] != [(code.rows, *n.shape[1:]) for n in results]:
+            raise ValueError("The model must give one row of output for each row of input.")
+    return [np.empty((rows, *node.shape[1:]), node.dtype) for node in results]
+
+
+def _aim(parts: list[Part], arrays: list[Array], passes: int = 1, rows: int = 0) -> list[Frame]:
+    frames: list[Frame] = []
+    addresses = [array.ctypes.data for array in arrays]
+    for code, steps, first_row in reversed(parts):
+        try:
+            frame = code.idle_frames.pop()
+        except IndexError:
+            frame = Frame(code.executable, code.state)
+        frame.aim(addresses, steps, first_row, passes, rows, frames[0] if frames else None)
+        frames.insert(0, frame)
+    return frames
+
+
+def _run(parts: list[Part], arrays: list[Array], order: Array | None = None) -> None:
+    arrays.append(flag := np.zeros((), bool))
+    frames = _aim(parts, arrays) if order is None else _aim(parts, [*arrays, order], *order.shape)
+    frames[0].run()
+    for (code, _, _), frame in zip(parts, frames, strict=True):
+        code.idle_frames.append(frame)
+    if flag:
+        raise _out_of_range()
+
+
+def _out_of_range() -> IndexError:
+    return IndexError("A layer used an index that is out of range. engine='numpy' shows which.")
+
+
+def _layout(data: Sequence[Array], collects: bool) -> list[tuple[int, ...]]:
+    """Return the strides of each array that is read in place, and none for the others."""
+    in_place = _is_in_place(data, collects)
+    return [array.strides if in_place and _is_readable(array) else () for array in data]
+
+
+def _is_in_place(data: Sequence[Array], collects: bool) -> bool:
+    """Whether the arrays that machine code can read are left where they are."""
+    if collects and sum(array.nbytes for array in data) <= SMALL_BYTES:
+        return False
+    return all(array.nbytes <= CHUNK_BYTES or _is_readable(array) for array in data)
+
+
+def _is_readable(array: Array) -> bool:
+    """Whether machine code can read it where it is: each row in one piece, in a dtype it knows."""
+    return (
+        supports(array.dtype)
+        and array.flags.aligned
+        and array[:1].flags.c_contiguous
+        and array.strides[0] > 0
+    )
+
+
+def _readable_dtype(array: Array) -> DType:
+    """Widening float16 loses nothing."""
+    dtype = array.dtype.newbyteorder("=")
+    return dtype if supports(dtype) else np.dtype("f4" if dtype == np.float16 else "f8")
+
+
+def _row_bytes(data: Sequence[Array]) -> int:
+    return sum(array[:1].size * _readable_dtype(array).itemsize for array in data)
+
+
+def _rearranged(array: Array) -> Array:
+    copy = aligned_zeros(array.shape, _readable_dtype(array))
+    copy[...] = array
+    return copy

@@ -1,0 +1,93 @@
+"""Records a step as a program, or says which part of the model cannot be recorded and why."""
+
+import traceback
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from layerkit.core.errors import CompileError
+from layerkit.core.parameter import Array, Parameter
+from layerkit.core.sandbox import COPIER
+from layerkit.engines.copies import Copier, innermost_part
+from layerkit.engines.guards import Guards
+from layerkit.engines.shadows import STATE
+from layerkit.program.program import Program, UnsupportedError
+from layerkit.program.settings import as_inputs, changed_constants
+from layerkit.program.tracer import Signature, trace
+
+
+@dataclass(eq=False)
+class Recording:
+    """A program, whose inputs are these parameters and then the batch.
+
+    Attributes:
+        changing: The places of its constants that have been seen to change.
+        executables, codes: What the native engine has made of it.
+    """
+
+    program: Program
+    parameters: list[Parameter]
+    guards: Guards
+    changing: set[int] = field(default_factory=set)
+    executables: dict[Hashable, Any] = field(default_factory=dict)
+    codes: dict[Hashable, Any] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> int:
+        return self.program.inputs[-1].shape[0]
+
+    @cached_property
+    def general(self) -> tuple[Program, list[Array]]:
+        """The program with its settings as inputs, and their values."""
+        return as_inputs(self.program, self.changing)
+
+    def follow(self, old: "Recording") -> None:
+        """Take over what still fits from an earlier recording of the same step."""
+        self.changing = old.changing | changed_constants(old.program, self.program)
+        if self.general[0].key() == old.general[0].key():
+            self.executables = old.executables
+
+
+def record(function: Callable[[list[Array]], list[Array]], batch: Signature) -> Recording:
+    """Run a step's function once, on copies, for a batch of these shapes and dtypes.
+
+    Raises:
+        CompileError: If machine code could not do what the function does. It has the `guards`.
+    """
+    copier = Copier()
+    token = COPIER.set(copier)
+    try:
+        traced = trace(function, batch)
+        updates = [stand_in.node for _, stand_in in copier.parameters.values()]
+    except Exception as error:
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        cause = error.__cause__ or error  # NumPy wraps some errors in its own
+        reason = cause if isinstance(cause, UnsupportedError) else f"recording it raised {error!r}"
+        raise _refusal(innermost_part(reversed(frames)), reason, copier) from error
+    finally:
+        COPIER.reset(token)
+    for part in copier.changed_parts():
+        raise _refusal(part, STATE, copier)
+    inputs = [node for node, _ in copier.parameters.values()]
+    written = [
+        p for p, old, new in zip(copier.parameters, inputs, updates, strict=True) if old != new
+    ]
+    for array, part in copier.arrays:
+        if any(np.may_share_memory(array, parameter.value) for parameter in written):
+            reason = "it keeps a weight's array from earlier (read weight.value each time)"
+            raise _refusal(part, reason, copier)
+    program = Program((*inputs, *traced.inputs), (*updates, *traced.updates), traced.results)
+    for position, node in enumerate(program.inputs):
+        node.detail = position
+    return Recording(program, list(copier.parameters), copier.guards)
+
+
+def _refusal(part: Any, reason: object, copier: Copier) -> CompileError:
+    name = f" '{part.name}'" if hasattr(part, "name") else ""
+    subject = "The model" if part is None else f"{type(part).__name__}{name}"
+    error = CompileError(f"{subject} cannot be compiled: {reason}.")
+    error.part, error.guards = part, copier.guards
+    return error

@@ -1,0 +1,1 @@
+"""The machinery behind `Layer`. Nothing here is needed to read or to write a layer."""

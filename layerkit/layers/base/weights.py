@@ -1,0 +1,178 @@
+"""The part of a layer that owns weights and sublayers, and has a dtype."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from layerkit import initializers, regularizers
+from layerkit.core.config import Configurable
+from layerkit.core.errors import one_of
+from layerkit.core.members import members
+from layerkit.core.parameter import Array, Parameter, Statistic
+from layerkit.layers.base import restoring
+from layerkit.layers.base.symbolic import Shape
+
+
+class Weighted(Configurable):
+    __slots__ = ()
+    _has_run = False  # machine code may hold the addresses of its weights
+
+    def __init__(self, name: str, trainable: bool, dtype: DTypeLike | None) -> None:
+        self.name, self._trainable = name, trainable
+        self._dtype = None if dtype is None else float_dtype(dtype)
+        self._weights: list[Parameter] = []
+        self._counters: list[Parameter] = []
+
+    def add_weight(
+        self,
+        shape: Sequence[int] = (),
+        initializer: Any = "glorot_uniform",
+        dtype: DTypeLike | None = None,
+        trainable: bool = True,
+        regularizer: Any = None,
+        name: str | None = None,
+    ) -> Parameter:
+        """Create a weight. Its regularizer is kept in the attribute `<name>_regularizer`."""
+        if name is None or any(weight.name == name for weight in self._weights):
+            name = f"{name or 'weight'}_{len(self._weights)}"
+        self._weights.append(Parameter(self._initial(shape, initializer, dtype), name, trainable))
+        if regularizer is not None:
+            setattr(self, f"{name}_regularizer", regularizers.get(regularizer))
+        return self._weights[-1]
+
+    def _add_statistic(self, shape: Shape, initializer: Any, neutral: int, name: str) -> Statistic:
+        statistic = Statistic(self._initial(shape, initializer, None), name, neutral)
+        self._weights.append(statistic)
+        self._counters.append(statistic.share)
+        return statistic
+
+    def _initial(self, shape: Sequence[int], initializer: Any, dtype: DTypeLike | None) -> Array:
+        if None in shape:
+            raise ValueError(f"'{self.name}' needs a known size for each axis of {tuple(shape)}.")
+        dtype = dtype or self.dtype
+        if budget := restoring.BUDGET.get():
+            budget.admit_weight(shape)
+            return np.zeros(shape, dtype)
+        value = np.asarray(initializers.get(initializer)(tuple(shape), dtype=dtype), dtype)
+        if value.shape != tuple(shape):
+            raise ValueError(f"An initializer of '{self.name}' gave {value.shape}, not {shape}.")
+        return value
+
+    def add_counter(self, value: ArrayLike, name: str) -> Parameter:
+        """Create state that is saved with the model but is none of its `weights`."""
+        self._counters.append(Parameter(value, name, trainable=False))
+        return self._counters[-1]
+
+    def sublayers(self) -> list[Any]:
+        """Return the layers that this one holds in attributes, and in containers there."""
+        return members(self, Weighted)
+
+    def family(self) -> list[Any]:
+        """Return this layer and every layer inside it, each once."""
+        found: dict[Weighted, None] = {}
+        pending = [self]
+        while pending:
+            if (layer := pending.pop()) not in found:
+                found[layer] = None
+                pending += reversed(layer.sublayers())
+        return list(found)
+
+    def own_weights(self) -> list[Parameter]:
+        """Return the weights that are not a sublayer's."""
+        found = dict.fromkeys(self._weights + members(self, Parameter))
+        return [weight for weight in found if weight not in self._counters]
+
+    @property
+    def weights(self) -> list[Parameter]:
+        return list(dict.fromkeys(w for layer in self.family() for w in layer.own_weights()))
+
+    @property
+    def trainable_weights(self) -> list[Parameter]:
+        unfrozen = (w for layer in self.family() if layer.trainable for w in layer.own_weights())
+        return list(dict.fromkeys(weight for weight in unfrozen if weight.trainable))
+
+    @property
+    def non_trainable_weights(self) -> list[Parameter]:
+        trainable = set(self.trainable_weights)
+        return [weight for weight in self.weights if weight not in trainable]
+
+    @property
+    def variables(self) -> list[Parameter]:
+        """The weights, and then the counters, such as dropout's."""
+        return self.weights + [counter for layer in self.family() for counter in layer._counters]
+
+    @property
+    def trainable_variables(self) -> list[Parameter]:
+        return self.trainable_weights
+
+    @property
+    def non_trainable_variables(self) -> list[Parameter]:
+        trainable = set(self.trainable_weights)
+        return [variable for variable in self.variables if variable not in trainable]
+
+    @property
+    def trainable(self) -> bool:
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        for layer in self.family():
+            layer._trainable = bool(trainable)
+
+    def get_weights(self) -> list[Array]:
+        """Return a copy of each weight."""
+        return [weight.numpy() for weight in self.weights]
+
+    def set_weights(self, values: Sequence[ArrayLike]) -> None:
+        """Overwrite every weight or, if a value does not fit, none."""
+        weights = self.weights
+        arrays = [np.asarray(value) for value in values]
+        expected, given = [w.shape for w in weights], [array.shape for array in arrays]
+        if given != expected:
+            raise ValueError(f"'{self.name}' has weights of shapes {expected}, but got {given}.")
+        arrays = [array.astype(w.dtype) for array, w in zip(arrays, weights, strict=True)]
+        for weight, array in zip(weights, arrays, strict=True):
+            weight.assign(array)
+
+    def count_params(self) -> int:
+        """Return how many numbers the weights hold."""
+        return sum(weight.value.size for weight in self.weights)
+
+    @property
+    def dtype(self) -> str:
+        return self._dtype or "float32"
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        """Return a deep copy that computes in another dtype."""
+        twin = copy.deepcopy(self)
+        twin._convert(float_dtype(dtype))
+        return twin
+
+    def _convert(self, dtype: str) -> None:
+        changing = [layer for layer in self.family() if layer.dtype != dtype]
+        for layer in changing:
+            if layer._has_run:
+                raise ValueError(
+                    f"'{layer.name}' has already run in {layer.dtype}, so it cannot join a {dtype} "
+                    f"model. Use a copy: .astype('{dtype}')."
+                )
+        for layer in reversed(changing):
+            layer._set_dtype(dtype)
+
+    def _set_dtype(self, dtype: str) -> None:
+        self._dtype = dtype
+        for weight in self.own_weights():
+            if weight.dtype.kind == "f":
+                weight.move_to(weight.value.astype(dtype))
+
+
+def float_dtype(dtype: DTypeLike) -> str:
+    """Return the name of a dtype that layers can compute in."""
+    name = np.dtype(dtype).name
+    one_of("dtype", name, "float32", "float64")
+    return name

@@ -1,0 +1,1 @@
+"""Array functions that NumPy lacks, which layers, losses and metrics share."""

@@ -1,0 +1,170 @@
+"""Rewrite a program into a smaller one with the same results.
+
+Afterwards no array has an axis of length 1, no value is computed twice or for nothing, and long
+sums are cut into blocks.
+"""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from layerkit.program.indexing import IndexMap, Shape, axes_used, compose, picking, splitting
+from layerkit.program.program import (
+    Node,
+    Program,
+    Reduction,
+    constant,
+    rewrite,
+    uniform_value,
+    view,
+)
+
+# A long sum is taken in blocks. They fit in cache and threads can share them out, and since the
+# blocks are fixed, the result does not depend on the number of threads.
+BLOCK = 256
+LONG_SUM = 4 * BLOCK
+LARGEST_BLOCKED_RESULT = 512 * 512
+
+NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "power": 1}
+
+
+def simplify(program: Program) -> Program:
+    seen: dict[Hashable, Node] = {}
+    shared: set[Node] = set()
+
+    def share(node: Node) -> Node:
+        if node not in shared:
+            node = node.with_args(map(share, node.args))
+            node = seen.setdefault((node.op, node.args, node.shape, node.dtype, node.detail), node)
+            shared.add(node)
+        return node
+
+    def improve(old: Node, args: list[Node]) -> Node:
+        return share(_simplify_node(old, args))
+
+    count = len(program.inputs)
+    new = tuple(rewrite(program.inputs + program.updates + program.results, improve))
+    return Program(new[:count], new[count : 2 * count], new[2 * count :])
+
+
+def squeezed(shape: Shape) -> Shape:
+    return tuple(length for length in shape if length > 1)
+
+
+def _renumbering(shape: Shape) -> IndexMap:
+    """Views an array in this shape without its axes of length 1."""
+    return picking(len(squeezed(shape[:a])) if n > 1 else None for a, n in enumerate(shape))
+
+
+def _squeeze_map(where: IndexMap, source: Shape, shape: Shape) -> IndexMap:
+    kept = tuple(coordinate for coordinate, n in zip(where, source, strict=True) if n > 1)
+    return compose(kept, _renumbering(shape))
+
+
+def _simplify_node(old: Node, args: list[Node]) -> Node:
+    shape = squeezed(old.shape)
+    match old.op:
+        case "input" | "constant":
+            return Node(old.op, (), shape, old.dtype, old.detail)
+        case "view":
+            return view(args[0], _squeeze_map(old.detail, old.args[0].shape, old.shape), shape)
+        case "reshape":
+            source = args[0].args[0] if args[0].op == "reshape" else args[0]
+            where = splitting(source.shape, shape)
+            if where is None:
+                return Node("reshape", (source,), shape, old.dtype)
+            return view(source, where, shape)
+        case "reduce":
+            moved = [_renumbering(old.args[0].shape)[axis].plain_axis for axis in old.detail.axes]
+            axes = tuple(axis for axis in moved if axis is not None)
+            return _reduce(args[0], Reduction(old.detail.combine, axes), shape)
+        case "gather":
+            if args[0].shape == shape or uniform_value(args[0]) is not None:  # no choice to make
+                first = [*range(len(shape)), None][: len(args[0].shape)]
+                return view(args[0], picking(first), shape)
+            return Node("gather", tuple(args), shape, old.dtype)
+        case "update":
+            # The index, if there is one, acts as a last axis, which must keep its number.
+            where = _squeeze_map(old.detail.where, old.shape, (*old.args[1].shape, 2))
+            if len(args[1].shape) not in axes_used(where):
+                args = args[:2]
+            update = old.detail._replace(where=where)
+            return _as_accumulation(Node("update", tuple(args), shape, old.dtype, update))
+    return _elementwise(Node(old.op, tuple(args), shape, old.dtype))
+
+
+def _as_accumulation(update: Node) -> Node:
+    """Make `a[part] = a[part] + x` one step, which needs no copy of the old `a`."""
+    base, values, *index = update.args
+    if values.op != "add" or index or update.detail.accumulate:
+        return update
+    old, added = values.args
+    if old.op != "view" or (old.args[0], old.detail) != (base, update.detail.where):
+        return update
+    # Where windows overlap, an element is assigned twice, which is not the same as adding twice.
+    if any(len(coordinate.terms) > 1 for coordinate in update.detail.where):
+        return update
+    detail = update.detail._replace(accumulate=True)
+    return Node("update", (base, added), update.shape, update.dtype, detail)
+
+
+def _reduce(source: Node, reduction: Reduction, shape: Shape) -> Node:
+    if not reduction.axes:
+        return source
+    whole = Node("reduce", (source,), shape, source.dtype, reduction)
+    length = source.shape[reduction.axes[0]]
+    least = LONG_SUM if len(reduction.axes) == 1 else 2 * BLOCK
+    if source.size < least * whole.size or whole.size > LARGEST_BLOCKED_RESULT:
+        return whole
+    block = BLOCK if length >= LONG_SUM else _even_block(length)
+    in_blocks = reduction._replace(block=block)
+    blocks = Node("reduce", (source,), (-(-length // block), *shape), source.dtype, in_blocks)
+    return Node("reduce", (blocks,), shape, source.dtype, Reduction(reduction.combine, (0,)))
+
+
+def _even_block(length: int) -> int:
+    """For a sum that is long only through its later axes: a block that two threads share evenly."""
+    blocks = [-(-length // count) for count in (16, 8, 10, 6, 4, 2)]
+    return min(blocks, key=lambda block: -(-length // (2 * block)) * block)
+
+
+def _elementwise(node: Node) -> Node:
+    values = [uniform_value(arg) for arg in node.args]
+    if all(value is not None for value in values):
+        return view(_fold(node, values), (), node.shape)
+    first = node.args[0]
+    if node.op in NEUTRAL and values[1] == NEUTRAL[node.op]:
+        return first
+    if node.op in ("add", "multiply") and values[0] == NEUTRAL[node.op]:
+        return node.args[1]
+    if node.op == "where" and values[0] is not None:
+        return node.args[1 if values[0] else 2]
+    if node.op == "power" and values[1] in (2, 3, 4):
+        lower = view(constant(values[1] - 1, node.dtype), (), node.shape)
+        factors = (_elementwise(node.with_args((first, lower))), first)
+        return Node("multiply", factors, node.shape, node.dtype)
+    if node.op == "power" and values[1] == 0.5:
+        return Node("sqrt", (first,), node.shape, node.dtype)
+    return _before_broadcast(node)
+
+
+def _fold(node: Node, values: list[np.generic]) -> Node:
+    with np.errstate(all="ignore"):
+        if node.op == "cast":
+            return constant(values[0].astype(node.dtype))
+        if node.op == "bitcast":
+            return constant(values[0].view(node.dtype))
+        return constant(getattr(np, node.op)(*values), node.dtype)
+
+
+def _before_broadcast(node: Node) -> Node:
+    """Where every argument repeats along an axis, compute once and repeat the result."""
+    if any(arg.op != "view" for arg in node.args):
+        return node
+    used = sorted(set().union(*(axes_used(arg.detail) for arg in node.args)))
+    if len(used) == len(node.shape):
+        return node
+    shape = tuple(node.shape[axis] for axis in used)
+    narrow = picking(used.index(a) if a in used else None for a in range(len(node.shape)))
+    args = tuple(view(arg, narrow, shape) for arg in node.args)
+    return view(Node(node.op, args, shape, node.dtype), picking(used), node.shape)
