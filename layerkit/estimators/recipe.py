@@ -9,6 +9,7 @@ import numpy as np
 
 from layerkit import callbacks, optimizers
 from layerkit.callbacks.callback import Logs
+from layerkit.core.errors import CompileError
 from layerkit.core.parameter import Array, Parameter
 from layerkit.models import Model
 from layerkit.optimizers.schedules import CosineDecay
@@ -125,6 +126,20 @@ def train(
     return history.history
 
 
+def _on_one_engine(network: Model, block: list[Array]) -> Any:
+    """The engines round differently, and "auto" would change over once compiling had paid."""
+    engine = network.recipe.engine if network.recipe else "auto"
+    if engine == "numpy":
+        return network.predict(block)
+    if engine == "auto":
+        network.compile(engine="native")
+    try:
+        return network.predict(block)
+    except (CompileError, ValueError):  # No llvmlite, or a user's layer that cannot be compiled.
+        network.compile(engine="numpy")
+        return network.predict(block)
+
+
 def predict(network: Model, inputs: Sequence[Array]) -> list[Array]:
     """Return each output in float64.
 
@@ -133,7 +148,7 @@ def predict(network: Model, inputs: Sequence[Array]) -> list[Array]:
     count, blocks = len(inputs[0]), []
     for first in range(0, count, _BLOCK):
         rows = np.arange(first, first + _BLOCK)
-        outputs = network.predict([x.take(rows, axis=0, mode="clip") for x in inputs])
+        outputs = _on_one_engine(network, [x.take(rows, axis=0, mode="clip") for x in inputs])
         outputs = list(outputs.values()) if isinstance(outputs, dict) else outputs
         blocks.append(outputs if isinstance(outputs, list | tuple) else [outputs])
     return [np.concatenate(parts, dtype=np.float64)[:count] for parts in zip(*blocks, strict=True)]

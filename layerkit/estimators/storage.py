@@ -78,5 +78,7 @@ def load(path: FilePath, custom_objects: packing.CustomObjects = None) -> Any:
         if not estimator.networks_:
             raise ValueError("it holds no network.")
         for network in estimator.networks_:
+            if network.recipe and network.recipe.engine == "native":
+                network.compile()  # This machine may have no compiler.
             estimator._check_outputs([tensor.shape[1:] for tensor in network.outputs])
     return estimator

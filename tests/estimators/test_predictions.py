@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,7 +8,9 @@ from sklearn.metrics import r2_score, root_mean_squared_error
 from sklearn.model_selection import train_test_split
 
 import layerkit as lk
-from layerkit.estimators import NetClassifier, NetRegressor, features, rows
+from layerkit.compiler.runtime import jit
+from layerkit.engines import runner
+from layerkit.estimators import NetClassifier, NetRegressor, features, load, rows
 from layerkit.estimators.network import Bins
 from layerkit.estimators.recipe import Schedule, equal_batches
 from layerkit.tables import read_table
@@ -28,6 +32,26 @@ def test_a_raw_table_is_learned_and_left_unchanged(sales, regressor):
         *["number", "category", "date", "left out: constant", "number"],
     ]
     assert [set(history) for history in regressor.histories_] == [{"loss", "val_loss"}] * 5
+
+
+def test_rounding_does_not_wait_for_compiling_to_pay(sales, tmp_path, monkeypatch):
+    monkeypatch.setitem(runner.TERMS, "prediction", (0.0, 0.0))  # As for a large network.
+    x, y = sales
+    fitted = NetRegressor((256, 256), n_networks=1, epochs=2, random_state=0).fit(x, y)
+    fitted.save(tmp_path / "model.lk")
+    expected = fitted.predict(x)
+    for estimator in fitted, load(tmp_path / "model.lk"):
+        for count in [1, 7, len(x)] * 50:
+            np.testing.assert_array_equal(estimator.predict(x[:count]), expected[:count])
+
+
+def test_a_machine_without_the_compiler_predicts(sales, regressor, tmp_path, monkeypatch):
+    expected = regressor.predict(sales[0])
+    regressor.save(tmp_path / "model.lk")
+    monkeypatch.setattr(jit, "why_unavailable", lambda: "llvmlite is missing")
+    for estimator in load(tmp_path / "model.lk"), pickle.loads(pickle.dumps(regressor)):
+        np.testing.assert_allclose(estimator.predict(sales[0]), expected, rtol=1e-5)
+        assert estimator.networks_[0].engine == "numpy"
 
 
 def test_a_row_is_predicted_the_same_alone(sales, regressor):
