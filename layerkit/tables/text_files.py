@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 
-from chardet import EncodingEra, detect
+from chardet import detect
 
 from layerkit.tables.cells import kind_of
 from layerkit.tables.grid import Grid, Record, stack, usual_width
@@ -16,6 +16,10 @@ from layerkit.tables.options import Options, TableError, quoted
 from layerkit.tables.typed_files import read_arff
 
 SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar", " ": "space"}
+# chardet knows many more, but with a few words to go by, a rare one often beats the right one.
+_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1250 cp1251 cp1252 cp1253"
+_ENCODINGS += " cp1254 cp1255 cp1256 cp1257 cp1258 cp874 iso8859-2 iso8859-15 koi8-r koi8-u"
+_ENCODINGS += " cp932 euc-jp iso2022-jp cp949 gb18030 big5"
 _CONTROL = r"[\x00-\x08\x0e-\x19\x1b\x7f]"
 _MARKUP = re.compile(r'(?i)\s*(?:<(?:html|!doctype|table|\?xml)\b|\[?\s*\{\s*"[^"\n]*"\s*:)')
 
@@ -46,8 +50,7 @@ def read_text(data: bytes, options: Options, expected_separator: str | None) -> 
 def _encoding(data: bytes) -> str:
     """Only the lines that are not ASCII tell encodings apart. Rows of digits would drown them."""
     telling = b"".join(islice((line for line in io.BytesIO(data) if not line.isascii()), 10_000))
-    era, widen = EncodingEra.MODERN_WEB, bool(telling)  # Plain ASCII needs no wider encoding.
-    found = detect(telling or data, encoding_era=era, prefer_superset=widen, compat_names=False)
+    found = detect(telling or data, include_encodings=_ENCODINGS.split(), compat_names=False)
     return (found["encoding"] or "latin-1").replace("-", "_")  # It shows any control characters.
 
 
@@ -94,7 +97,8 @@ def _find_separator(head: list[str], expected: str | None) -> str:
             return 0  # The spaces only follow the real separator.
         kinds = [kind for kind in map(kind_of, sample) if kind != "missing"]
         values = sum(kind != "text" for kind in kinds) / max(len(kinds), 1)
-        handicap = 0.3 * (separator == " ")  # Any text has spaces.
+        is_one_time = ":" in regular[-1][1] and kind_of(" ".join(regular[-1])) == "date"
+        handicap = (2 if is_one_time else 0.3) * (separator == " ")  # Text and times have spaces.
         return len(regular) / len(rows) + values - handicap + 0.1 * (separator == expected)
 
     return max(SEPARATORS, key=score)

@@ -26,7 +26,7 @@ def unpacked(data: bytes, limit: int) -> bytes:
     check_size(sum(m.file_size for m in archive.infolist()), limit, "bytes when unpacked")
     # Reading proves the stated sizes. Hidden files, which macOS adds, do not count.
     files = {m.filename: archive.open(m).read(limit) for m in archive.infolist() if not m.is_dir()}
-    names = [name for name in files if "/." not in f"/{name}"]
+    names = [name for name in files if "/." not in "/" + name.removeprefix("./")]
     if "[Content_Types].xml" in names or "META-INF/manifest.xml" in names:
         return data
     if len(names) != 1:

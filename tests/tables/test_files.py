@@ -1,5 +1,6 @@
 import datetime
 import decimal
+import zipfile
 
 import openpyxl
 import pandas as pd
@@ -79,6 +80,11 @@ def test_one_word_tells_windows_1252_from_gbk(name, encoding, rows_before, read)
         ("Temperature(°C),n", "cp1252"),
         ("Cost £,n", "cp1252"),
         ("Miejscowość,Ludność", "cp1250"),
+        ("Miejscowość,Ludność", "iso8859_2"),
+        ("Coût (€),Œuvre", "iso8859_15"),
+        ("Città,Età", "cp1252"),
+        ("Straße,Höhe", "cp1252"),
+        ("Salary £,Age", "cp1252"),
         ("Πόλη,Πληθυσμός", "cp1253"),
         ("עיר,אוכלוסייה", "cp1255"),
         ("จังหวัด,ประชากร", "cp874"),
@@ -104,6 +110,18 @@ def test_a_control_character_among_the_few_words_that_tell_the_encoding(read):
     with pytest.raises(TableError, match="Line 3 has a control character"):
         read("Größe,n\nOslo,1\nKö\x01ln,2\n".encode("cp1252"))
     assert read("town,note\nKöln,\0\nLima,x\n")["town"][0] == "Köln"
+
+
+def test_a_zipped_name_may_start_with_the_current_folder(tmp_path):
+    with zipfile.ZipFile(tmp_path / "table.zip", "w") as archive:
+        archive.writestr("./table.csv", "a,b\n1,2\n")
+    assert read_table(tmp_path / "table.zip").shape == (1, 2)
+
+
+@pytest.mark.parametrize("header", ["when\n", "start time\n", ""])
+def test_a_lone_column_of_times_is_not_split_at_its_spaces(header, read):
+    frame = read(header + "2024-01-31 18:30\n2024-02-01 06:00\n2024-02-02 07:15\n")
+    assert frame.iloc[:, 0].dt.hour.tolist() == [18, 6, 7]
 
 
 def test_a_control_character_can_be_the_separator(read):
