@@ -16,10 +16,10 @@ from layerkit.core import random
 from layerkit.core.errors import number, whole_number
 from layerkit.core.parameter import Array
 from layerkit.estimators import frames, recipe, roles, rows
+from layerkit.estimators.cells import Values
 from layerkit.estimators.encoder import ALL, Encoded, Rows, TableEncoder
-from layerkit.estimators.frames import Frame
 from layerkit.estimators.network import default_network
-from layerkit.estimators.progress import Progress
+from layerkit.estimators.progress import NetworkReporter
 from layerkit.models import Model
 
 
@@ -121,14 +121,13 @@ class NetEstimator(BaseEstimator):  # type: ignore[misc]
         if not (counted := weights > 0).all():
             frame, targets, weights = frame[counted], targets[counted], weights[counted]
 
-        decided = roles.decide(frame, named, self.column_roles)
-        frame = roles.read(frame, decided)
-        order, weights = rows.distinct(frame, targets, weights)
-        self.encoder_ = TableEncoder(self.column_roles).learn(frame, named, decided, order)
+        decided, values = roles.decide(frame, named, self.column_roles)
+        order, weights = rows.distinct(values, targets, weights)
+        self.encoder_ = TableEncoder(self.column_roles).learn(values, named, decided, order)
         self.plain_inputs_ = self.model is not None
         self.metadata_: dict[str, Any] = {}
-        targets = self._learn_targets(frame, order, targets[order], weights)
-        self._train(self._inputs(frame, order), targets, weights.astype(np.float32))
+        targets = self._learn_targets(values, order, targets[order], weights)
+        self._train(self._inputs(values, order), targets, weights.astype(np.float32))
 
     def _train(self, inputs: Encoded | list[Array], targets: Array, weights: Array) -> None:
         seed = check_random_state(self.random_state).randint(2**31)
@@ -140,7 +139,7 @@ class NetEstimator(BaseEstimator):  # type: ignore[misc]
         for count, held in enumerate(folds, 1):
             with random.isolated(int(generator.integers(2**63))):
                 network = self._new_network(inputs, schedule)
-            watchers = [Progress(count, len(folds))] if self.verbose else []
+            watchers = [NetworkReporter(count, len(folds))] if self.verbose else []
             wanted = self._targets_for(network, targets)
             self.histories_.append(
                 recipe.train(network, _filled(inputs), wanted, weights, held, schedule, watchers)
@@ -214,18 +213,18 @@ class NetEstimator(BaseEstimator):  # type: ignore[misc]
         if self.model is not None and not callable(self.model):
             raise TypeError(f"`model` must be a layerkit model or a function, not {self.model!r}.")
 
-    def _inputs(self, frame: Frame, chosen: Rows = ALL) -> Encoded | list[Array]:
+    def _inputs(self, values: Values, chosen: Rows = ALL) -> Encoded | list[Array]:
         if self.plain_inputs_:
-            return [self.encoder_.plain(frame, chosen)]
-        return self.encoder_.encode(frame, chosen)
+            return [self.encoder_.plain(values, chosen)]
+        return self.encoder_.encode(values, chosen)
 
-    def _match(self, table: Any) -> Frame:
+    def _match(self, table: Any) -> Values:
         check_is_fitted(self)
         return self.encoder_.match(table, type(self).__name__)
 
-    def _outputs(self, frame: Frame) -> Iterator[tuple[Model, list[Array]]]:
-        """Yield each network with its outputs for a matched frame."""
-        inputs = _filled(self._inputs(frame))
+    def _outputs(self, values: Values) -> Iterator[tuple[Model, list[Array]]]:
+        """Yield each network with its outputs for a matched table."""
+        inputs = _filled(self._inputs(values))
         return ((network, recipe.predict(network, inputs)) for network in self.networks_)
 
     @property
@@ -258,7 +257,7 @@ class NetEstimator(BaseEstimator):  # type: ignore[misc]
         """Check y, and return it as numbers with a column for each target."""
         raise NotImplementedError
 
-    def _learn_targets(self, frame: Frame, order: Array, targets: Array, weights: Array) -> Array:
+    def _learn_targets(self, values: Values, order: Array, targets: Array, weights: Array) -> Array:
         """Return what the networks should learn, given the targets of the rows in `order`."""
         return targets
 

@@ -1,11 +1,11 @@
 """A column's cells as an array of numbers, days or labels. `parsing` has read any text in them."""
 
 import datetime
+from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from layerkit.core.parameter import Array
 from layerkit.estimators.frames import Column
@@ -13,20 +13,59 @@ from layerkit.estimators.frames import Column
 _SECONDS_PER_DAY = 86400
 
 
-def labels(column: Column) -> tuple[Array, list[str]]:
-    """Return each row's index into the column's texts, which is -1 for an empty cell, and those.
+class Labels(NamedTuple):
+    """Distinct texts, and each row's index into them, which is -1 for an empty cell."""
+
+    codes: Array
+    texts: list[str]
+
+    @classmethod
+    def merged(cls, codes: Array, texts: list[str]) -> "Labels":
+        """Take texts that may repeat or be empty."""
+        index = {text: at for at, text in enumerate(filter(None, dict.fromkeys(texts)))}
+        if len(index) == len(texts):
+            return cls(codes, texts)
+        return cls(np.array([*(index.get(text, -1) for text in texts), -1])[codes], list(index))
+
+
+@dataclass
+class Values:
+    """The columns that are used, after reading. Building a data frame would take longer.
+
+    Attributes:
+        names: In the order of the training table.
+        arrays: Numbers in float64, and dates in datetime64.
+    """
+
+    count: int
+    names: list[str] = field(default_factory=list)
+    arrays: dict[str, Array] = field(default_factory=dict)
+    labels: dict[str, Labels] = field(default_factory=dict)
+
+    def add(self, name: str, column: Array | Labels) -> None:
+        self.names.append(name)
+        if isinstance(column, Labels):
+            self.labels[name] = column
+        else:
+            self.arrays[name] = column
+
+    def __len__(self) -> int:
+        return self.count
+
+
+def labels(column: Column) -> Labels:
+    """Return the column's cells as they are written.
 
     The cells 1, 1.0 and "1" have the same text, since one empty cell makes pandas read floats.
     """
     try:
-        codes, values = pd.factorize(column)
+        codes, values = column.array.factorize()
     except TypeError as error:
         raise TypeError(
             f"Column '{column.name}' has a cell of {error}. Each argument must be a string, a "
             "date or a number."
         ) from None
-    merged, texts = pd.factorize(np.array([_text(v) or None for v in values.tolist()], object))
-    return np.append(merged, -1)[codes], list(texts)
+    return Labels.merged(codes, list(map(_text, values.to_numpy(object))))
 
 
 def _text(value: Any) -> str:
@@ -48,13 +87,17 @@ def numbers(column: Column) -> Array:
         raise ValueError(f"Column '{column.name}' must hold real numbers, not {column.dtype}.")
     if column.dtype.kind == "m":
         column = column.dt.total_seconds()
-    values: Array = column.to_numpy(np.float64, na_value=np.nan)
+    return finite(column.to_numpy(np.float64, na_value=np.nan), column.name)
+
+
+def finite(values: Array, name: str) -> Array:
+    """Return the values, unless one is infinite."""
     if (infinite := np.isinf(values)).any():
-        raise ValueError(f"Column '{column.name}' holds infinity in row {infinite.argmax()}.")
+        raise ValueError(f"Column '{name}' holds infinity in row {infinite.argmax()}.")
     return values
 
 
-def days(column: Column) -> Array:
+def days(dates: Array) -> Array:
     """Return days since 1970, with NaN for missing cells."""
-    seconds = column.to_numpy().astype("datetime64[ms]") - np.datetime64(0, "s")
+    seconds = dates.astype("datetime64[ms]") - np.datetime64(0, "s")
     return np.asarray(seconds / np.timedelta64(_SECONDS_PER_DAY, "s"))

@@ -37,9 +37,9 @@ class NetClassifier(ClassifierMixin, NetEstimator):  # type: ignore[misc]
         return np.column_stack(columns) if len(columns) > 1 else columns[0]
 
     def _averages(self, table: Any) -> list[Array]:
-        frame = self._match(table)
-        totals = [np.zeros((len(frame), len(classes))) for classes in self._classes()]
-        for network, outputs in self._outputs(frame):
+        values = self._match(table)
+        totals = [np.zeros((len(values), len(classes))) for classes in self._classes()]
+        for network, outputs in self._outputs(values):
             for total, output, squashed in zip(totals, outputs, _squashed(network), strict=True):
                 total += _probabilities(output, squashed)
         return [total / total.sum(axis=1, keepdims=True) for total in totals]

@@ -11,8 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 from layerkit.core.config import Config
 from layerkit.core.parameter import Array
 from layerkit.estimators import cells, features, frames, roles
+from layerkit.estimators.cells import Values
 from layerkit.estimators.features import Scale
-from layerkit.estimators.frames import Frame
 from layerkit.estimators.roles import Role
 
 Rows = Array | slice
@@ -46,23 +46,32 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn each column's role, and its distribution or its labels."""
-        frame, named = frames.as_frame(X)
-        decided = roles.decide(frame, named, self.column_roles)
-        return self.learn(roles.read(frame, decided), named, decided, ALL)
+        self._fit(X)
+        return self
 
-    def learn(self, frame: Frame, named: bool, decided: dict[str, Role], rows: Rows) -> Self:
-        """`fit`, on some rows of a frame that was read by its roles."""
+    def fit_transform(self, X: Any, y: Any = None) -> Array:
+        """`fit` and `transform`, reading X once."""
+        return self.plain(self._fit(X))
+
+    def _fit(self, X: Any) -> Values:
+        frame, named = frames.as_frame(X)
+        decided, table = roles.decide(frame, named, self.column_roles)
+        self.learn(table, named, decided, ALL)
+        return table
+
+    def learn(self, table: Values, named: bool, decided: dict[str, Role], rows: Rows) -> Self:
+        """`fit`, on some rows of a table that was read by its roles."""
         self.roles_, self.named_ = decided, named
         self.scales_: dict[str, dict[str, Scale]] = {}
         self.labels_: dict[str, list[str]] = {}
         measured = sum(role.kind in (roles.NUMBER, roles.DATE) for role in decided.values())
-        bins = features.bins_for(_count(frame, rows), measured)
+        bins = features.bins_for(_count(table, rows), measured)
         for name, role in decided.items():
             if role.kind == roles.CATEGORY:
-                codes, texts = cells.labels(frame[name])
+                codes, texts = table.labels[name]
                 self.labels_[name] = features.common_labels(codes[rows], texts)
             elif role.used:
-                scales = {part: Scale.learn(v, bins) for part, v in self._parts(frame, name, rows)}
+                scales = {part: Scale.learn(v, bins) for part, v in self._parts(table, name, rows)}
                 self.scales_[name] = {
                     part: scale
                     for part, scale in scales.items()
@@ -97,39 +106,39 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """Return a float32 array with a row for each row of X."""
         return self.plain(self.match(X, type(self).__name__))
 
-    def match(self, table: Any, owner: str) -> Frame:
+    def match(self, table: Any, owner: str) -> Values:
         """Return the columns that are used, with their text read as in training."""
         check_is_fitted(self)
         needed = [name for name, role in self.roles_.items() if role.used]
         frame = frames.matched(table, list(self.roles_), needed, self.named_, owner)
         return roles.read(frame, self.roles_)
 
-    def plain(self, frame: Frame, rows: Rows = ALL) -> Array:
-        """`transform`, on some rows of a matched frame."""
-        result = np.zeros((_count(frame, rows), len(self.get_feature_names_out())), np.float32)
-        for index, (scale, values) in enumerate(self._numbers(frame, rows)):
+    def plain(self, table: Values, rows: Rows = ALL) -> Array:
+        """`transform`, on some rows of a matched table."""
+        result = np.zeros((_count(table, rows), len(self.get_feature_names_out())), np.float32)
+        for index, (scale, values) in enumerate(self._numbers(table, rows)):
             result[:, index] = scale.standardised(values)
-        self._raise_flags(frame, rows, result[:, len(self._scales()) :])
+        self._raise_flags(table, rows, result[:, len(self._scales()) :])
         return result
 
-    def standardised(self, frame: Frame, rows: Rows = ALL) -> Iterator[Array]:
+    def standardised(self, table: Values, rows: Rows = ALL) -> Iterator[Array]:
         """Yield the numbers of `plain` one column at a time, in float64."""
-        return (scale.standardised(values) for scale, values in self._numbers(frame, rows))
+        return (scale.standardised(values) for scale, values in self._numbers(table, rows))
 
-    def encode(self, frame: Frame, rows: Rows = ALL) -> Encoded:
-        """Return the default network's inputs for some rows of a matched frame."""
-        count, scales = _count(frame, rows), self._scales()
+    def encode(self, table: Values, rows: Rows = ALL) -> Encoded:
+        """Return the default network's inputs for some rows of a matched table."""
+        count, scales = _count(table, rows), self._scales()
         result = Encoded(
             np.zeros((count, max(1, len(scales))), np.float32),
             np.zeros((count, sum(map(_is_binned, scales))), np.float32),
             np.zeros((count, len(self.get_feature_names_out()) - len(scales)), np.uint8),
         )
         positions = iter(result.positions.T)
-        for index, (scale, values) in enumerate(self._numbers(frame, rows)):
+        for index, (scale, values) in enumerate(self._numbers(table, rows)):
             result.numbers[:, index] = scale.squashed(values)
             if _is_binned(scale):
                 next(positions)[:] = scale.position(values)
-        self._raise_flags(frame, rows, result.flags)
+        self._raise_flags(table, rows, result.flags)
         return result
 
     @property
@@ -143,24 +152,24 @@ class TableEncoder(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _flagged(self) -> list[str]:
         return [name for name, parts in self.scales_.items() if parts[""].flagged]
 
-    def _parts(self, frame: Frame, name: str, rows: Rows) -> Iterator[tuple[str, Array]]:
+    def _parts(self, table: Values, name: str, rows: Rows) -> Iterator[tuple[str, Array]]:
         if self.roles_[name].kind == roles.DATE:
-            return features.date_parts(cells.days(frame[name])[rows])
-        return iter([("", cells.numbers(frame[name])[rows])])
+            return features.date_parts(cells.days(table.arrays[name])[rows])
+        return iter([("", table.arrays[name][rows])])
 
-    def _numbers(self, frame: Frame, rows: Rows) -> Iterator[tuple[Scale, Array]]:
+    def _numbers(self, table: Values, rows: Rows) -> Iterator[tuple[Scale, Array]]:
         for name, scales in self.scales_.items():
-            for part, values in self._parts(frame, name, rows):
+            for part, values in self._parts(table, name, rows):
                 if part in scales:
                     yield scales[part], values
 
-    def _raise_flags(self, frame: Frame, rows: Rows, flags: Array) -> None:
+    def _raise_flags(self, table: Values, rows: Rows, flags: Array) -> None:
         flagged = self._flagged()
         for index, name in enumerate(flagged):
-            flags[:, index] = np.isnan(next(self._parts(frame, name, rows))[1])
+            flags[:, index] = np.isnan(next(self._parts(table, name, rows))[1])
         first = len(flagged)
         for name, known in self.labels_.items():
-            indices = features.label_indices(*cells.labels(frame[name]), known)[rows]
+            indices = features.label_indices(*table.labels[name], known)[rows]
             (found,) = np.nonzero(indices >= 0)
             flags[found, first + indices[found]] = 1
             first += len(known)
@@ -197,5 +206,5 @@ def _is_binned(scale: Scale) -> bool:
     return len(scale.edges) > 2
 
 
-def _count(frame: Frame, rows: Rows) -> int:
-    return len(frame.index[rows])
+def _count(table: Values, rows: Rows) -> int:
+    return len(range(len(table))[rows] if isinstance(rows, slice) else rows)

@@ -10,7 +10,7 @@ from layerkit.callbacks import Callback
 from layerkit.callbacks.callback import Logs
 
 
-class Progress(Callback):
+class NetworkReporter(Callback):
     """A line for each network and, in a terminal, a bar. Both go to standard error."""
 
     def __init__(self, number: int, networks: int) -> None:

@@ -9,8 +9,8 @@ from sklearn.utils import check_array
 from layerkit.core.parameter import Array
 from layerkit.estimators import trend
 from layerkit.estimators.base import NetEstimator
+from layerkit.estimators.cells import Values
 from layerkit.estimators.encoder import Encoded
-from layerkit.estimators.frames import Frame
 from layerkit.models import Model
 
 _LEARNED = "flat_target_", "target_mean_", "target_scale_", "target_range_", "slopes_"
@@ -26,9 +26,9 @@ class NetRegressor(RegressorMixin, NetEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Array:
         """Return predictions in the targets' units, with a column for each if y had columns."""
-        frame = self._match(X)
-        average = sum(outputs[0] for _, outputs in self._outputs(frame)) / len(self.networks_)
-        line = trend.values(self.encoder_.standardised(frame), self.slopes_, len(frame))
+        values = self._match(X)
+        average = sum(outputs[0] for _, outputs in self._outputs(values)) / len(self.networks_)
+        line = trend.values(self.encoder_.standardised(values), self.slopes_, len(values))
         result: Array = line + self.target_mean_ + self.target_scale_ * average
         if not self.plain_inputs_:
             bounded = ~self.slopes_.any(axis=0)
@@ -40,15 +40,15 @@ class NetRegressor(RegressorMixin, NetEstimator):  # type: ignore[misc]
         self.flat_target_ = targets.ndim == 1
         return targets.reshape(len(targets), -1)
 
-    def _learn_targets(self, frame: Frame, order: Array, targets: Array, weights: Array) -> Array:
+    def _learn_targets(self, values: Values, order: Array, targets: Array, weights: Array) -> Array:
         self.target_range_ = np.array([targets.min(axis=0), targets.max(axis=0)])
         standardised, _, scale = _standardise(targets, weights)
         sample = slice(trend.MOST_ROWS)  # the rows are in no meaningful order
-        columns = self.encoder_.standardised(frame, order[sample])
+        columns = self.encoder_.standardised(values, order[sample])
         self.slopes_ = trend.slopes(columns, standardised[sample], weights[sample]) * scale
         if self.plain_inputs_:
             self.slopes_[:] = 0
-        line = trend.values(self.encoder_.standardised(frame, order), self.slopes_, len(order))
+        line = trend.values(self.encoder_.standardised(values, order), self.slopes_, len(order))
         rest, self.target_mean_, self.target_scale_ = _standardise(targets - line, weights)
         return rest.astype(np.float32)
 

@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 
 from layerkit.core.errors import one_of
+from layerkit.core.parameter import Array
 from layerkit.estimators import cells, version_1
+from layerkit.estimators.cells import Labels, Values
 from layerkit.estimators.frames import Column, Frame
-from layerkit.estimators.parsing import NEARLY_ALL, FrameReader, Spelling
+from layerkit.estimators.parsing import NEARLY_ALL, Learner, Spelling
 from layerkit.tables import schema
 
 NUMBER, CATEGORY, DATE, LEFT_OUT = "number", "category", "date", "left out"
@@ -52,47 +54,58 @@ class Role:
     def used(self) -> bool:
         return not self.kind.startswith(LEFT_OUT)
 
-    def read(self, column: Column) -> Column:
-        """Return the column with values in place of text. Times with a zone become UTC."""
-        if self.spelling is None or (self.kind == NUMBER and _is_typed(column)):
-            return column
+    def read(self, column: Column) -> Array | Labels:
+        """Return numbers, dates or labels. A time with a zone keeps its local clock."""
+        if self.spelling is None:
+            return cells.labels(column)
+        if self.kind == NUMBER and _is_typed(column):
+            return cells.numbers(column)
         if self.date_format:
             column = version_1.with_dates(column, self.date_format, self.spelling.blanks)
         if self.kind == DATE and column.dtype.kind != "M":
             column = _years_as_dates(column)
         if self.kind == DATE and column.dtype.kind == "M":
-            return column.dt.tz_convert(None) if column.dt.tz else column
+            return np.asarray(pd.DatetimeIndex(column).tz_localize(None))
         return self.spelling.read(column)
 
 
-def read(frame: Frame, roles: Mapping[str, Role]) -> Frame:
+def read(frame: Frame, roles: Mapping[str, Role]) -> Values:
     """Return the columns that are used, each read as its role says."""
-    frame = frame.reset_index(drop=True)
-    columns = {name: role.read(frame[name]) for name, role in roles.items() if role.used}
-    return pd.DataFrame(columns, frame.index, copy=False)
+    table = Values(len(frame))
+    for name, role in roles.items():
+        if role.used:
+            table.add(name, role.read(frame[name]))
+    return table
 
 
-def decide(frame: Frame, named: bool, chosen: Mapping[str, str] | None) -> dict[str, Role]:
-    """Return each column's role. Those in `chosen` are taken as given."""
+def decide(
+    frame: Frame, named: bool, chosen: Mapping[str, str] | None
+) -> tuple[dict[str, Role], Values]:
+    """Return each column's role, and what `read` would. Those in `chosen` are taken as given."""
     chosen = {str(name): kind for name, kind in (chosen or {}).items()}
     for name, kind in chosen.items():
         one_of(f"column_roles['{name}']", kind, NUMBER, CATEGORY, DATE, LEFT_OUT)
         if name not in frame.columns:
             raise ValueError(f"`column_roles` names '{name}', but X has {list(frame.columns)}.")
-    frame = frame.reset_index(drop=True)
-    written = [name for name in frame.columns if _is_written(frame[name], chosen.get(name))]
-    reader = FrameReader(frame[written], blanks=[])
-    roles, counters = {}, []
+    learner = Learner({n: c for n, c in frame.items() if _is_written(c, chosen.get(n))})
+    roles, columns, counters = {}, {}, []
     for name, column in frame.items():
-        role = _likely_role(column, chosen.get(name), reader if name in written else None)
-        values = role.read(column)
+        if chosen.get(name) == LEFT_OUT:
+            roles[name] = Role(LEFT_OUT)
+            continue
+        role, values = _likely_role(column, chosen.get(name), learner)
         roles[name] = role if name in chosen and not role.spelling else _if_of_use(role, values)
-        if roles[name].kind == NUMBER and name not in chosen and named and _counts_rows(values):
-            counters.append(name)
+        columns[name] = values
+        if roles[name].kind == NUMBER and name not in chosen and named:
+            counters += [name] * _counts_rows(name, np.asarray(values))
     # A counter that is all there is to learn from must be a measurement, such as a time step.
     if sum(role.used for role in roles.values()) > len(counters):
         roles |= {name: Role(IDENTIFIER) for name in counters}
-    return roles
+    table = Values(len(frame))
+    for name, values in columns.items():
+        if roles[name].used:
+            table.add(name, values)
+    return roles, table
 
 
 def _is_typed(column: Column) -> bool:
@@ -106,47 +119,57 @@ def _is_written(column: Column, chosen: str | None) -> bool:
     return not (_is_typed(column) or isinstance(column.dtype, pd.CategoricalDtype))
 
 
-def _likely_role(column: Column, chosen: str | None, reader: FrameReader | None) -> Role:
-    if reader:
-        spelling = Spelling.learn(reader, column.name, chosen)
-        return Role({"text": CATEGORY, "date": DATE}.get(spelling.column.kind, NUMBER), spelling)
-    if chosen in (CATEGORY, LEFT_OUT) or not _is_typed(column):
-        return Role(chosen or CATEGORY)
-    kind = chosen or (DATE if column.dtype.kind == "M" else NUMBER)
-    return Role(kind, Spelling(schema.Column(kind)))
-
-
-def _if_of_use(role: Role, values: Column) -> Role:
-    """Return the role, or the reason to leave out a column with these values."""
-    if role.kind != CATEGORY:
-        filled, distinct = values.count(), 1 + (values.count() and values.min() != values.max())
+def _likely_role(
+    column: Column, chosen: str | None, learner: Learner
+) -> tuple[Role, Array | Labels]:
+    if column.name in learner.columns:
+        spelling, values = learner.learn(column.name, chosen)
+        role = Role({"text": CATEGORY, "date": DATE}.get(spelling.column.kind, NUMBER), spelling)
+        return role, role.read(column) if values is None else values
+    if chosen == CATEGORY or not _is_typed(column):
+        role = Role(CATEGORY)
     else:
-        codes, texts = cells.labels(values)
-        filled, distinct = (codes >= 0).sum(), len(texts)
+        kind = chosen or (DATE if column.dtype.kind == "M" else NUMBER)
+        role = Role(kind, Spelling(schema.Column(kind)))
+    return role, role.read(column)
+
+
+def _if_of_use(role: Role, values: Array | Labels) -> Role:
+    """Return the role, or the reason to leave out a column with these values."""
+    if not isinstance(values, Labels):
+        present = values[~np.isnan(values)]
+        rows, filled, distinct = len(values), len(present), 1 + bool((present != present[:1]).any())
+    else:
+        rows, filled, distinct = (
+            len(values.codes),
+            int((values.codes >= 0).sum()),
+            len(values.texts),
+        )
         if distinct >= max(_FEWEST_FOR_IDENTIFIER, NEARLY_ALL * filled):
             return Role(IDENTIFIER)
     if not filled:
         return Role(EMPTY)
-    return Role(CONSTANT) if filled == len(values) and distinct == 1 else role
+    return Role(CONSTANT) if filled == rows and distinct == 1 else role
 
 
 def _years_as_dates(column: Column) -> Column:
     """A bare 2024 is a date only where the user says that the column holds dates."""
-    if all(re.fullmatch(r"\d{4}(\.0)?", str(cell)) for cell in column.dropna()):
+    if all(re.fullmatch(r"\d{4}(\.0)?", str(cell)) or pd.isna(cell) for cell in column.array):
         return pd.to_datetime(column.astype("string").str[:4], format="%Y")
     return column
 
 
-def _counts_rows(column: Column) -> bool:
+def _counts_rows(name: str, values: Array) -> bool:
     """Whether these are distinct whole numbers that are named like a key, or count from near 0.
 
     The rows may be a shuffled part of the table, so the numbers need not be in order or complete.
     """
-    values = cells.numbers(column)
     count = len(values)
-    if count < _FEWEST_FOR_IDENTIFIER or (values != np.round(values)).any() or not column.is_unique:
+    if count < _FEWEST_FOR_IDENTIFIER or (values != np.round(values)).any():
+        return False
+    if len(pd.unique(values)) < count:
         return False
     dense = 0 <= values.min() <= count / 2 and values.max() <= 2 * count
     # A few small measurements, such as ages, can be distinct by chance.
     ordered = count >= 3 * _FEWEST_FOR_IDENTIFIER or (np.diff(values) == 1).all()
-    return bool(_IDENTIFIER_NAME.search(column.name) or (dense and ordered))
+    return bool(_IDENTIFIER_NAME.search(name) or (dense and ordered))

@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
+from pandas.util import hash_array
 
 from layerkit.core.parameter import Array
-from layerkit.estimators.frames import Frame
+from layerkit.estimators.cells import Values
 
 FOLDS = 5
 FEWEST_TO_HOLD_OUT = 20  # fewer rows than this are all needed for training
@@ -28,7 +28,7 @@ def read_weights(sample_weight: Any, count: int) -> Array:
     return weights
 
 
-def distinct(frame: Frame, targets: Array, weights: Array) -> tuple[Array, Array]:
+def distinct(table: Values, targets: Array, weights: Array) -> tuple[Array, Array]:
     """Return the rows to use, in an order that depends only on their cells, and their weights.
 
     Copies of a row become one row with their total weight, so that no network is validated on a
@@ -36,16 +36,24 @@ def distinct(frame: Frame, targets: Array, weights: Array) -> tuple[Array, Array
     is, for such rows will be met again.
     """
     keys = np.zeros(len(targets), np.uint64)
-    for column in (*(frame[name] for name in frame.columns), *map(pd.Series, targets.T)):
-        if column.dtype.kind in "biuf":  # so that the dtype makes no difference
-            column = pd.Series(column.to_numpy(np.float64, na_value=np.nan))
-        keys = keys * np.uint64(1000003) + pd.util.hash_pandas_object(column, index=False).values
+    for hashes in (
+        *(_hashes(table, name) for name in table.names),
+        *map(hash_array, targets.T.astype(float)),
+    ):
+        keys = keys * np.uint64(1000003) + hashes
     order = np.lexsort((weights, keys))
     _, firsts, copies = np.unique(keys[order], return_index=True, return_counts=True)
     kept = np.repeat(copies >= FOLDS, copies)
     kept[firsts] = True
     totals = np.add.reduceat(weights[order] / 2 ** np.frexp(weights.max())[1], np.flatnonzero(kept))
     return order[kept], totals / totals.mean()
+
+
+def _hashes(table: Values, name: str) -> Array:
+    if name in table.arrays:
+        return np.asarray(hash_array(table.arrays[name]))
+    codes, texts = table.labels[name]
+    return np.asarray(hash_array(np.array([*texts, None], object))[codes])
 
 
 def held_out(strata: Array, networks: int, generator: np.random.Generator) -> list[Array]:

@@ -1,7 +1,7 @@
 """Read a table from a file as people really save one.
 
 After `unpacking`, a file passes through `text_files` or `workbooks` (bytes to a grid of cells),
-`locating` (the `headers` and data rows in that grid, less their `totals`) and `columns` (cells to
+`locating` (the header and data rows in that grid, less their `totals`) and `columns` (cells to
 numbers, dates and text). `typed_files` need no locating. `reading` joins the steps.
 """
 

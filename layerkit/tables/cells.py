@@ -1,6 +1,7 @@
 """What one cell looks like. The patterns are valid both for `re` and for Arrow."""
 
 import re
+from collections import Counter
 
 import pandas as pd
 
@@ -11,6 +12,7 @@ FLAG = r"(?:[cfinsz]|b?d?e?p?r?u?|@[CN]|\([b-fpru]+\))"  # Eurostat's, as in `5.
 MISSING = r"|\?|na|#?n/a|<na>|null|nan|\\n|#(?:div/0!|value!|ref!|name\?|num!|null!)"
 MISSING_VALUE = rf"{MISSING}|none|nat|missing|[nk][./] ?[ad]\.?|\(na\)|\[[cuxz]\]|\.[a-z]"
 MISSING_VALUE += rf"|[-–—−.…·:*/_?]+|: ?{FLAG}|#nv|#[^ ]+[!?]"
+SAMPLE = 200  # Cells that are enough to tell the kind of a column.
 WORDS = ["Na", "Nan", "Null"]  # Sodium, and names.
 
 # Full-width characters, the typographic minus and the no-break spaces, as plain ASCII.
@@ -24,12 +26,11 @@ UNIT = (
     r"|\s(?:[gmshtlLVW]|in|sq ?ft|years|days|hours)"
 )
 _NUMBER = rf"[-+(]?(?:{CURRENCY}\s*)?[-(]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)?(?:{UNIT}| {FLAG})?[-)]?"
+ZERO = rf"({CURRENCY}) *-|- *({CURRENCY})"  # As accountants write it.
 
 CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?(?: ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?))?"
-_MONTH = (
-    "(?i:(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
-    "(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?)"
-)
+MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_MONTH = f"(?i:(?:{'|'.join(MONTHS)})(?:r?uary|ch|il|e|y|ust|t|t?ember|ober)?)"
 _DAYS = (
     r"\d{4}[-/]\d\d?(?:[-/]\d\d?)?",
     r"\d{4}[. ]\d\d?[. ]\d\d?",
@@ -43,13 +44,13 @@ _DAYS = (
     rf"\d{{4}}[- /]{_MONTH}(?:[- /]\d\d?)?",
 )
 WEEKDAY = "(?:Mon|Tues?|Wed(?:nes)?|Thu(?:rs)?|Fri|Sat(?:ur)?|Sun)(?:day)?,? "
-DATE = rf"(?:{WEEKDAY})?(?:{'|'.join(_DAYS)})(?:(?:T|,? +){CLOCK})?"
+DATE = rf"(?:{WEEKDAY})?({'|'.join(_DAYS)})(?:(?:T|,? +)({CLOCK}))?"
 
 _STAMP = rf"\d{{8}}(?:T\d{{4,6}}Z?|[T ]{CLOCK})|\d{{4}}-\d\d-\d\d[T ]\d\d"
 _STAMP += rf"|{WEEKDAY}{_MONTH} +\d\d? {CLOCK} \d{{4}}"
 _KINDS = re.compile(
     rf"(?P<missing>(?i:{MISSING_VALUE}))|(?P<boolean>(?i:true|false))"
-    rf"|(?P<date>{DATE}|{_STAMP})|(?P<clock>{CLOCK})|(?P<number>{_NUMBER})"
+    rf"|(?P<date>{DATE}|{_STAMP})|(?P<clock>{CLOCK})|(?P<number>{_NUMBER}|{ZERO})"
 )
 
 
@@ -59,10 +60,16 @@ def kind_of(cell: str) -> str:
         return "text"
     if cell.replace(".", "", 1).isdecimal():  # Most cells, at a tenth of the cost.
         return "number"
-    match = _KINDS.fullmatch(cell.translate(PLAIN_CHARACTERS))
+    match = _KINDS.fullmatch(cell if cell.isascii() else cell.translate(PLAIN_CHARACTERS))
     return str(match.lastgroup) if match else "text"
 
 
-def plain_characters(cells: pd.Series) -> pd.Series:
-    unusual = cells.str.contains(r"[^\x00-\x7f]")
-    return cells.mask(unusual, cells[unusual].str.translate(PLAIN_CHARACTERS))
+def usual_kind(sample: list[str]) -> str:
+    """The kind of most of these cells, none of which is missing."""
+    kinds = {cell: kind_of(cell) for cell in set(sample)}
+    # Counted once each as well, so that numbers show among many cells of "unknown".
+    for counts in (Counter(map(kinds.__getitem__, sample)), Counter(kinds.values())):
+        for kind in ("number", "date", "boolean"):
+            if counts[kind] > counts.total() / 2:
+                return kind
+    return "text"

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from layerkit.tables import dates
-from layerkit.tables.cells import MISSING, MISSING_VALUE, TEXT, WORDS, kind_of
+from layerkit.tables.cells import MISSING, MISSING_VALUE, SAMPLE, TEXT, WORDS, kind_of, usual_kind
 from layerkit.tables.grid import Grid
-from layerkit.tables.numbers import Numbers, are_codes
+from layerkit.tables.numbers import EITHER_WAY, Numbers, are_codes
 from layerkit.tables.options import Options, TableError, listed, quoted
 from layerkit.tables.schema import Column, Schema, find_column, normal
 
@@ -18,7 +18,7 @@ _DATE_NAME = re.compile(
     r"(?i:(?<![a-z])(?:date|datum|fecha)(?:time)?(?![a-z])|yymm|mmyy|ddyy|дата)|[a-z]Date\b|日[期付]"
 )
 _KINDS = {"i": "number", "u": "number", "f": "number", "b": "boolean", "M": "date"}
-_BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
+BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
 
 
 class ColumnReader:
@@ -38,7 +38,8 @@ class ColumnReader:
         kind = _KINDS.get(values.dtype.kind)
         if kind and name not in self.as_text and (not known or known.kind == kind):
             if kind == "date":
-                values = pd.to_datetime(values, utc=True).dt.tz_convert(None).dt.as_unit("us")
+                values = pd.to_datetime(values, utc=bool(known and known.in_utc))
+                values = values.dt.tz_localize(None).dt.as_unit("us")
             return self._without_markers(name, values), Column(kind)
         values, column = self.parse(name, known)
         if column.kind != "text" and values.hasnans:
@@ -59,27 +60,27 @@ class ColumnReader:
         cells = self._values(name)
         kind = known.kind if known else self._likely_kind(name, cells)
         if kind == "text":
-            return self.labels(name, known)
+            return self._labels(name, known)
         notes_before = len(self.notes)
         if kind == "number":
             values, column = self._numbers(name, cells, known)
         elif kind == "date":
             values, column = self._dates(name, cells, known)
         else:
-            values, column = cells.str.lower().map(_BOOLEANS).astype("boolean"), Column(kind)
+            values, column = cells.str.lower().map(BOOLEANS).astype("boolean"), Column(kind)
         if values.hasnans and not known and self._is_mixed(name, cells, values.notna(), kind):
             del self.notes[notes_before:-1]  # They said how its numbers were read.
-            return self.labels(name, None)
+            return self._labels(name, None)
         return values, column
 
     def ambiguity(self, name: str, line: int, problem: str, options: list[str]) -> ValueError:
         cell = f"{quoted(self.grid.cells[name][line])} in column {quoted(name)}"
         return TableError(f"Line {line}: {cell} {problem}. Say which with {' or '.join(options)}.")
 
-    def _values(self, name: str, gaps: str = MISSING_VALUE) -> pd.Series:
+    def _values(self, name: str, marks: str = MISSING_VALUE) -> pd.Series:
         cells = self.grid.cells[name].astype(TEXT).fillna("")
         empty = ~cells.str.match("-?[0-9]")  # The longer pattern takes time even to compile.
-        empty = cells.str.fullmatch(f"(?i:{gaps})") if empty.any() else empty
+        empty = cells.str.fullmatch(f"(?i:{marks})") if empty.any() else empty
         empty = empty | cells.isin(self.missing) if self.missing else empty
         return cells[~empty] if empty.any() else cells
 
@@ -88,27 +89,19 @@ class ColumnReader:
             return "text"
         if cells.empty:
             return "number" if self._values(name, f"{MISSING}|:.*").empty else "text"
-        sample = cells.iloc[:: 1 + len(cells) // 200].tolist()
-        # Counted once each as well, so that numbers show among many cells of "unknown".
-        for counted in (sample, set(sample)):
-            kinds = Counter(map(kind_of, counted))
-            kind, count = kinds.most_common(1)[0]
-            if kind in ("number", "date", "boolean") and count > kinds.total() / 2:
-                return self._kind_of_digits(name, cells) if kind == "number" else kind
-        return "text"
-
-    def _kind_of_digits(self, name: str, cells: pd.Series) -> str:
-        if _DATE_NAME.search(name) and not any(d.hasnans for d in dates.readings(cells).values()):
-            return "date"
-        return "text" if self.grid.is_declared or are_codes(name, cells) else "number"
+        kind = usual_kind(cells.iloc[:: 1 + len(cells) // SAMPLE].tolist())
+        if kind == "number" and _DATE_NAME.search(name):
+            readings = dates.readings(cells.unique().tolist())
+            kind = "number" if np.isnat(list(readings.values())).any() else "date"
+        is_text = kind == "number" and (self.grid.is_declared or are_codes(name, cells))
+        return "text" if is_text else kind
 
     def _is_mixed(self, name: str, cells: pd.Series, fits: pd.Series, kind: str) -> bool:
         """Tell codes such as 113803 and PC 17599, or 2 and 3+, from values with a stray word."""
         others = cells[~fits]
         few_levels = cells[fits].nunique() <= 12 and len(others) >= 2 * others.nunique()
         many_others = fits.mean() < 0.9 and others.nunique() > 2
-        digits = Numbers.from_cells(others).digits
-        if kind == "number" and digits.str.fullmatch(r"\d+[.,]\d+").any():
+        if kind == "number" and Numbers(others).digits.str.fullmatch(r"\d+[.,]\d+").any():
             return False  # Measurements, with two decimal marks or two units.
         if not (few_levels or many_others or not fits.any()):
             return False
@@ -118,43 +111,24 @@ class ColumnReader:
         )
         return True
 
-    def labels(self, name: str, known: Column | None) -> tuple[pd.Series, Column]:
+    def _labels(self, name: str, known: Column | None) -> tuple[pd.Series, Column]:
         cells = self.grid.cells[name].astype(TEXT).fillna("")
-        empty = ~cells.index.isin(self._values(name, MISSING).index) & ~cells.isin(WORDS)
-        among_codes = bool(cells[~empty].str.fullmatch("[A-Z]{2}").all())
-        column = known or Column("text", na_is_a_code=among_codes)
-        if column.na_is_a_code and "NA" not in self.missing:
-            empty &= cells != "NA"
-        cells = cells[~empty] if known or name in self.as_text else self._one_case(cells[~empty])
-        return pd.Series(cells.to_numpy(object), cells.index), column  # pandas' usual text type.
-
-    def _one_case(self, cells: pd.Series) -> pd.Series:
-        """Make Male and male one label. Short codes, such as the genotypes AA and Aa, differ."""
-        counts = cells.value_counts()
-        if len(counts) > min(1000, counts.sum() / 2):
-            return cells
-        usual: dict[str, str] = {}
-        are_initials = set(counts.index.str.lower()) in ({"y", "n"}, {"m", "f"}, {"t", "f"})
-        changes = {
-            label: spelling
-            for label in counts.index
-            if (are_initials or len(label) > 2 or label.lower() == "no")
-            and label in (label.lower(), label.upper(), label.title(), label.capitalize())
-            and (spelling := usual.setdefault(normal(label), label)) != label
-        }
-        if changes:
+        missing, column = gaps(cells.unique().tolist(), self.missing, known)
+        cells = cells[~cells.isin(missing)]
+        if not (known or name in self.as_text) and (changes := aliases(Counter(cells.tolist()))):
             pairs = listed((f"{quoted(old)} as {quoted(new)}" for old, new in changes.items()), 3)
-            self.notes.append(f"Column {quoted(cells.name)} reads {pairs}. --text keeps them.")
-        return cells.replace(changes) if changes else cells
+            self.notes.append(f"Column {quoted(name)} reads {pairs}. --text keeps them.")
+            cells = cells.replace(changes)
+        return pd.Series(cells.to_numpy(object), cells.index), column  # pandas' usual text type.
 
     def _numbers(
         self, name: str, cells: pd.Series, known: Column | None
     ) -> tuple[pd.Series, Column]:
         typed = np.isin(cells.index, self.grid.typed.get(name, []))
-        numbers = Numbers.from_cells(cells[~typed] if typed.any() else cells)
+        numbers = Numbers(cells[~typed] if typed.any() else cells)
         mark = self.options.decimal or numbers.own_mark() or self._likely_mark(name, numbers, known)
         if typed.any():  # They say nothing about the mark, and keep their values under either.
-            numbers = Numbers.from_cells(cells.mask(typed, cells.str.replace(".", mark or ".")))
+            numbers = Numbers(cells.mask(typed, cells.str.replace(".", mark or ".")))
         values, unit = numbers.values(mark or ".")
         if unit == "%" and re.search("[%％]", name):
             unit = ""  # The column is in percent, with or without the sign.
@@ -172,10 +146,10 @@ class ColumnReader:
 
     def _likely_mark(self, name: str, numbers: Numbers, known: Column | None) -> str | None:
         """The decimal mark of a column that proves none, if it matters."""
-        undecided, separator = numbers.undecided(), self.grid.separator
+        undecided = numbers.digits[numbers.digits.str.fullmatch(EITHER_WAY)]
         if undecided.empty:
             return None
-        has_commas = undecided.str.contains(",").any()
+        has_commas, separator = undecided.str.contains(",").any(), self.grid.separator
         marks = self._proven & {".", ","}
         if not marks and known and self.like and self.like.separator == separator:
             marks = set(known.decimal or self.like.decimal or "")
@@ -200,15 +174,17 @@ class ColumnReader:
         for name in self.grid.cells.select_dtypes(exclude=["number", "datetime", "datetimetz"]):
             cells = self._values(name).drop(self.grid.typed.get(name, []), errors="ignore")
             kind = self._likely_kind(name, cells)
-            if kind == "number" and (mark := Numbers.from_cells(cells).own_mark()):
+            if kind == "number" and (mark := Numbers(cells).own_mark()):
                 proven.add(mark)
             elif kind == "date" and not cells.str.isdigit().all():
-                readings = dates.readings(cells, self.known.get(name))
+                readings = dates.readings(cells.unique().tolist(), self.known.get(name))
                 proven.update(readings if len(readings) == 1 else ())
         return proven
 
     def _dates(self, name: str, cells: pd.Series, known: Column | None) -> tuple[pd.Series, Column]:
-        readings = dates.readings(cells, known, self.options.date_order)
+        rows, distinct = pd.factorize(cells)  # Most columns repeat their dates.
+        found = dates.readings(distinct.tolist(), known, self.options.date_order)
+        readings = {order: pd.Series(each[rows], cells.index) for order, each in found.items()}
         first, *others = readings.values()
         order = None if others else min(readings)
         if other := [reading for reading in others if not reading.equals(first)]:
@@ -224,7 +200,9 @@ class ColumnReader:
                 f"Column {quoted(name)} is read as dates: {cells.iloc[0]} is "
                 f"{first.iloc[0].date()}. Rename the column to keep its numbers."
             )
-        return first, Column("date", date_order=order, has_points=dates.have_points(cells))
+        return first, Column(
+            "date", date_order=order, has_points=dates.have_points(distinct.tolist())
+        )
 
     def _without_markers(self, name: str, values: pd.Series) -> pd.Series:
         """Empty the numbers that the user calls missing, and point out one that looks so."""
@@ -241,6 +219,31 @@ class ColumnReader:
                     f"If that means missing, pass --missing={lowest:g}."
                 )
         return values
+
+
+def gaps(cells: list[str], marks: list[str], known: Column | None) -> tuple[set[str], Column]:
+    """Which of a text column's distinct cells are missing. `marks` are more words for that."""
+    found = (
+        set(filter(re.compile(f"(?i){MISSING}").fullmatch, cells)).difference(WORDS).union(marks)
+    )
+    codes = (cell in found or re.fullmatch("[A-Z]{2}", cell) for cell in cells)
+    column = known or Column("text", na_is_a_code=all(codes))
+    return found - {"NA"} if column.na_is_a_code and "NA" not in marks else found, column
+
+
+def aliases(counts: Counter[str]) -> dict[str, str]:
+    """Make Male and male one label. Short codes, such as the genotypes AA and Aa, differ."""
+    if len(counts) > min(1000, counts.total() / 2):
+        return {}
+    usual: dict[str, str] = {}
+    are_initials = set(map(str.lower, counts)) in ({"y", "n"}, {"m", "f"}, {"t", "f"})
+    return {
+        label: spelling
+        for label, _ in counts.most_common()
+        if (are_initials or len(label) > 2 or label.lower() == "no")
+        and label in (label.lower(), label.upper(), label.title(), label.capitalize())
+        and (spelling := usual.setdefault(normal(label), label)) != label
+    }
 
 
 def _narrowed(values: pd.Series) -> pd.Series:

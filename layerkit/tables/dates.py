@@ -1,99 +1,105 @@
-"""Read a column of dates, in each order of day and month that it allows."""
+"""Read dates, in each order of day and month that they allow."""
 
+import re
+from datetime import date, datetime, timedelta
+
+import numpy as np
 import pandas as pd
 
-from layerkit.tables.cells import CLOCK, DATE, TEXT, WEEKDAY, plain_characters
+from layerkit.tables.cells import DATE, MONTHS, PLAIN_CHARACTERS
 from layerkit.tables.schema import Column
 
-# Formats for a date whose parts are joined by single spaces.
-_CERTAIN = ["%Y %m %d", "%Y %m", "%m %Y", "%d %b %Y", "%d %b %y", "%b %d %Y", "%b %Y"]
-_CERTAIN += ["%Y %b %d", "%Y %b", "%b %y"]
-_BY_ORDER = {"dmy": ["%d %m %Y", "%d %m %y"], "mdy": ["%m %d %Y", "%m %d %y"], "ymd": ["%y %m %d"]}
-_UNIT = "datetime64[us]"
-# Applied in turn to the cells that are no date as they stand.
+_match = re.compile(DATE, re.ASCII).fullmatch
+_ORDERS = "dmy", "mdy", "ymd"
+# What the parts are, by their shape: Y is four digits, n is fewer, and b is the name of a month.
+_CERTAIN = {"Ynn": "ymd", "Ybn": "ymd", "Yn": "ym", "Yb": "ym", "nY": "my", "bY": "my", "bn": "my"}
+_CERTAIN |= {"nbY": "dmy", "nbn": "dmy", "bnY": "mdy"}
+_COMPACT = r"((?:1[89]|2[01])\d\d)(0\d|1[0-2])(\d\d)"
+# For a cell that is no date as it stands. The first that fits is taken.
 _RESPELLINGS = {
-    r"^(\d{5})$": r"0\1",
-    r"^(\d{8})T?(\d\d)(\d\d)(\d\d)": r"\1 \2:\3:\4",
-    r"^(\d{8})T?(\d\d)(\d\d)": r"\1 \2:\3",
-    r"^((?:1[89]|2[01])\d\d)(0\d|1[0-2])(\d\d)($|[T ])": r"\1-\2-\3\4",
-    r"^(\d{4}-\d\d-\d\d[T ]\d\d)$": r"\1:00",
-    r"^(\d\d?)(\d\d)((?:19|20)?\d\d)$": r"\1/\2/\3",
-    r"^(\w+ \w+) +(\d\d?) (.+) (\d{4})$": r"\1 \2 \4 \3",  # Wed Jan 31 18:30:00 2024
+    re.compile(rf"{_COMPACT}T?(\d\d)(\d\d)(\d\d)?(.*)"): "{}-{}-{} {}:{}:{}{}",
+    re.compile(rf"{_COMPACT}([T ].*|)"): "{}-{}-{}{}",
+    re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d)"): "{}:00",
+    re.compile(r"(\d\d?)(\d\d)((?:19|20)?\d\d)"): "{:0>2}/{}/{}",
+    re.compile(r"(\w+ \w+) +(\d\d?) (.+) (\d{4})"): "{0} {1} {3} {2}",  # Wed Jan 31 18:30:00 2024
 }
-Readings = dict[str, pd.Series]
+Readings = dict[str, np.ndarray]
 
 
-def readings(cells: pd.Series, known: Column | None = None, order: str | None = None) -> Readings:
-    """The dates under each possible order, with NaT for a cell that is none. Zones become UTC."""
-    codes, distinct = pd.factorize(cells)  # Most columns repeat their dates.
-    written = plain_characters(pd.Series(distinct))
-    spelled = _respelled(written)
-    day_codes, days = pd.factorize(spelled.str.replace(rf"(?:T|,? +){CLOCK}$", "", regex=True))
-    days = days.str.replace(f"^{WEEKDAY}", "", regex=True)
-    days = days.str.replace(r"([A-Za-z]{3})[A-Za-z]*", r" \1 ", regex=True)
-    days = days.str.replace("[^0-9A-Za-z]+", " ", regex=True).str.strip()
-    time_of_day = _time_of_day(spelled)
-    dates = {
-        each: _parse(days, _CERTAIN + formats).take(day_codes).set_axis(written.index) + time_of_day
-        for each, formats in _BY_ORDER.items()
-    }
-    dates["ym"] = _parse(written.where(written.str.fullmatch(r"(?:19|20)\d{4}")), ["%Y%m"])
-    dates = {each: reading.take(codes).set_axis(cells.index) for each, reading in dates.items()}
-    learned = known.date_order if known and (known.has_points or not have_points(cells)) else None
-    orders = _possible_orders(cells, dates, learned)
+def readings(cells: list[str], known: Column | None = None, order: str | None = None) -> Readings:
+    """The dates of a column's distinct cells in each possible order, with NaT for what is none."""
+    written = [cell if cell.isascii() else cell.translate(PLAIN_CHARACTERS) for cell in cells]
+    has_six_digits = any(map(re.compile(r"\d{3}[,.' ]?\d{3}([.,]0*)?").fullmatch, written))
+    found = (_match(cell) or _match(_respelled(cell, has_six_digits)) for cell in written)
+    parts = np.array([each.groups("") if each else ("", "") for each in found], object)
+    (day_of, days), (clock_of, clocks) = map(pd.factorize, parts.reshape(-1, 2).T)
+    times = _times(clocks, in_utc=bool(known and known.in_utc))[clock_of]
+    midnights = np.array(list(map(_days, days)), "M8[D]").reshape(-1, len(_ORDERS))[day_of]
+    dates = {each: midnights[:, at] + times for at, each in enumerate(_ORDERS)}
+    months = map(re.compile("((?:19|20)[0-9]{2})(0[1-9]|1[0-2])").fullmatch, written)
+    dates["ym"] = np.array([m.expand(r"\1-\2") if m else None for m in months], "M8[us]")
+    learned = known.date_order if known and (known.has_points or not have_points(written)) else None
+    orders = _possible_orders(written, dates, learned)
     if order and (order in orders or "ym" not in (order, *orders)):
         orders = [order]
     return {each: dates[each] for each in orders}
 
 
-def _respelled(cells: pd.Series) -> pd.Series:
-    """Each cell as `DATE` spells it, or empty."""
-    others = cells[~cells.str.fullmatch(DATE)]
-    others = others.str.replace(r"^(\d{1,3})[,.' ](\d{3})[,.' ]?(\d{3})?$", r"\1\2\3", regex=True)
-    others = others.str.replace(r"[.,]0*$", "", regex=True)
-    if not others.str.fullmatch(r"\d{6}").any():  # Else 30324 has lost a zero.
-        # A spreadsheet's day counts, for 1954 to 2064.
-        counts = others[others.str.fullmatch(r"[2-5]\d{4}(?:[.,]\d*)?")].str.replace(",", ".")
-        days = pd.to_datetime(counts.astype(float), unit="D", origin="1899-12-30").dt.round("s")
-        others = days.astype(TEXT).reindex(others.index).fillna(others)
+def _respelled(cell: str, has_six_digits: bool) -> str:
+    cell = re.sub(r"^(\d{1,3})[,.' ](\d{3})[,.' ]?(\d{3})?$", r"\1\2\3", cell)
+    cell = re.sub(r"[.,]0*$", "", cell)
+    # A spreadsheet's day counts, for 1954 to 2064. Beside six digits, 30324 has lost a zero.
+    if not has_six_digits and re.fullmatch(r"[2-5]\d{4}(?:[.,]\d*)?", cell):
+        seconds = round(float(cell.replace(",", ".")) * 86400)
+        return str(datetime(1899, 12, 30) + timedelta(seconds=seconds))
     for pattern, spelling in _RESPELLINGS.items():
-        others = others.str.replace(pattern, spelling, regex=True)
-    return others.where(others.str.fullmatch(DATE), "").reindex(cells.index).fillna(cells)
+        if found := pattern.fullmatch(cell):
+            return spelling.format(*found.groups("00"))
+    return cell
 
 
-def _parse(days: pd.Index | pd.Series, formats: list[str]) -> pd.Series:
-    dates = pd.Series(pd.NaT, range(len(days)), dtype=_UNIT)
-    for spelling in formats:
-        if dates.hasnans:
-            parsed = pd.to_datetime(pd.Series(days), format=spelling, errors="coerce")
-            dates = dates.fillna(parsed.astype(_UNIT))
-    return dates
+def _days(day: str) -> list[str | None]:
+    """The day under each order, as ISO spells it."""
+    parts = re.findall("[0-9]+|[a-z]+", day.lower())
+    shape = "".join(["b" if part.isalpha() else "Y" if len(part) == 4 else "n" for part in parts])
+    return [_day(parts, _CERTAIN.get(shape, order)) for order in _ORDERS]
 
 
-def _time_of_day(cells: pd.Series) -> pd.Series:
-    clocks = cells.str.replace(rf"^.*?(?:T|,? +)({CLOCK})$", r"\1", regex=True)
-    codes, distinct = pd.factorize(clocks.where(clocks != cells, "00:00"))
-    moments = pd.to_datetime("2000-01-01 " + distinct, format="mixed", utc=True, errors="coerce")
-    since_midnight = (moments - pd.Timestamp("2000-01-01", tz="UTC")).as_unit("us")
-    return pd.Series(since_midnight[codes], cells.index)
+def _day(parts: list[str], order: str) -> str | None:
+    try:
+        year, month = parts[order.index("y")], parts[order.index("m")]
+        century = {2: 1900 if year >= "69" else 2000, 4: 0}[len(year)]
+        number = MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month)
+        day = int(parts[order.index("d")]) if "d" in order else 1
+        return date(century + int(year), number, day).isoformat()
+    except (LookupError, ValueError):
+        return None
 
 
-def have_points(cells: pd.Series) -> bool:
-    return bool(cells.str.match(r"\d\d?\.").any())
+def _times(clocks: np.ndarray, in_utc: bool) -> np.ndarray:
+    """The time since midnight, by the local clock unless `in_utc`."""
+    stamps = [f"1970-01-01 {c if in_utc else re.sub('[-+].*', '', c)}".strip() for c in clocks]
+    moments = pd.to_datetime(stamps, format="mixed", utc=True, errors="coerce")
+    return np.asarray(moments.tz_convert(None), "M8[us]").view("m8[us]")
 
 
-def _possible_orders(cells: pd.Series, dates: Readings, learned: str | None) -> list[str]:
+def have_points(cells: list[str]) -> bool:
+    return any("." in cell[1:3] and cell[0].isdigit() for cell in cells)
+
+
+def _possible_orders(cells: list[str], dates: Readings, learned: str | None) -> list[str]:
     """The orders that read the most cells, less those that nobody would mean, unless `learned`."""
-    most = max(reading.count() for reading in dates.values())
-    orders = [order for order, reading in dates.items() if reading.count() == most]
+    valid = {order: reading[~np.isnat(reading)] for order, reading in dates.items()}
+    most = max(map(len, valid.values()))
+    orders = [order for order in dates if len(valid[order]) == most]
     if learned in orders or not most:
         return orders
     if "dmy" in orders and "mdy" in orders and have_points(cells):
         orders.remove("mdy")  # Countries that write points put the day first.
     if "ymd" in orders and len(orders) > 1:
-        span = {order: dates[order].max() - dates[order].min() for order in orders}
+        span = {order: np.ptp(valid[order]) for order in orders}
         is_closest = span["ymd"] == min(span.values())
-        if not cells.str.contains(DATE).any():  # 240312 usually has its year first.
+        if not any(map(_match, cells)):  # 240312 usually has its year first.
             return [order for order in orders if order in ("ymd", "ym") or not is_closest]
         if not is_closest:  # 15/01/24 and 28/03/24 would be thirteen years apart.
             orders.remove("ymd")

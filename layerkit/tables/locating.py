@@ -2,15 +2,13 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 import pandas as pd
 
 from layerkit.tables.cells import kind_of
 from layerkit.tables.grid import Grid, usual_width
-from layerkit.tables.headers import joined
 from layerkit.tables.options import TableError, lines, quoted
 from layerkit.tables.schema import Schema, folded
 from layerkit.tables.totals import Totals
@@ -24,13 +22,9 @@ _NOTE = re.compile(
 )
 
 
-@dataclass
 class Row:
-    line: int
-    width: int
-    cells: list[str]
-
-    def __post_init__(self) -> None:
+    def __init__(self, line: int, width: int, cells: list[str]) -> None:
+        self.line, self.width, self.cells = line, width, cells
         self.filled = [cell for cell in self.cells if cell] or [""]
         self.kinds = [kind_of(cell) for cell in self.cells]
         self.is_rule = not "".join(self.cells).strip("-=+:")
@@ -47,6 +41,24 @@ def _names_the_index(row: Row, levels: list[Row]) -> bool:
         return False
     top, last = levels[0].cells, levels[-1].cells
     return sum(map(bool, last[:count])) <= 1 and bool(last[0] or not top[0])
+
+
+def _joined(levels: list[list[str]], index_names: list[str]) -> list[str] | None:
+    """One name a column from a header's rows, or None if they may be groups, units or data."""
+    first = len(index_names)
+    top, last = (list(filter(None, level[first:])) for level in (levels[0], levels[-1]))
+    is_one_ticker = not levels[-1][0] and len(last) > len(set(last)) == 1
+    is_merged = "" in levels[0][1:] and len(set(last)) < len(last)
+    if not (index_names or len(set(top)) < len(top) or is_merged or is_one_ticker):
+        return None
+    tells_apart = [row is levels[0] or len(set(row[first:]) - {""}) > 1 for row in levels]
+    names, spanning = [], [""] * len(levels)
+    for column in zip(*levels, strict=True):
+        # A merged cell reaches to the right, over the columns that have a name under it.
+        spanning = [cell or left for cell, left in zip(column, spanning, strict=True)]
+        parts = compress(spanning if column[-1] else column, tells_apart)
+        names.append(" ".join(dict.fromkeys(filter(None, parts))))
+    return index_names + names[first:]
 
 
 class Locator:
@@ -113,7 +125,7 @@ class Locator:
                 if index or not self._is_level(row, levels, below):
                     break
                 levels.append(row)
-            names = len(levels) > 1 and joined([row.cells for row in levels], index)
+            names = len(levels) > 1 and _joined([row.cells for row in levels], index)
             if names and (not self.like or self._are_known(names)):
                 self._leave_out(self.head[:at], "above the header")
                 self._leave_out(levels[1:], "as part of the header")

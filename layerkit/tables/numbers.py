@@ -1,15 +1,15 @@
 """Read a column of numbers, whatever its decimal mark, digit groups, signs and unit."""
 
 import re
-from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from layerkit.tables.cells import CURRENCY, FLAG, UNIT, plain_characters
+from layerkit.tables.cells import CURRENCY, FLAG, PLAIN_CHARACTERS, UNIT, ZERO
 
+PLAIN = r"[-+]?[0-9]+\.?[0-9]*(?:[eE][-+]?[0-9]+)?"
 # 1.234 and 1,234 are each a little over one in some countries and over a thousand in others.
-_EITHER_WAY = r"[-+]?(?:\d+|[1-9]\d{0,2}[.,]\d{3})"
+EITHER_WAY = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 _QUANTITY = re.compile(
     r"(?i)(?:^|[^a-z])(?:(?:week)?day|doy|dd|month|mon?|mm|year|yr|yy|week|hour|hr|hh|min|minute"
     r"|sec|second|quarter|age|count|qty|quantity|amount|score|tag|monat|stunde|jour|mois|d[ií]a"
@@ -18,49 +18,41 @@ _QUANTITY = re.compile(
 _NO_GROUP = r"(?:^[-+]?0|[0-9]{4})\.|\.(?:[0-9]{0,2}$|[0-9]{4}|[0-9]*[eE])"
 
 
-def _pattern(mark: str) -> str:
+def _fit(digits: pd.Series, mark: str) -> pd.Series:
     group = "[,' ]" if mark == "." else "[.' ]"
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{group}\d{{3}})+|[1-9]\d?(?:{group}\d\d)+{group}\d{{3}})"
     number = rf"[-+]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"
-    return number.replace(r"\d", "[0-9]")  # Not the digits of other scripts.
+    return digits.str.fullmatch(number.replace(r"\d", "[0-9]")).astype(bool)  # No other script.
 
 
-@dataclass
 class Numbers:
     """Cells with their units taken off and their signs in front."""
 
-    digits: pd.Series
-    units: pd.Series | None = None
-    are_plain: bool = False  # Written as a program writes them, which spares most of the work.
-
-    @classmethod
-    def from_cells(cls, cells: pd.Series) -> "Numbers":
-        if cells.str.fullmatch(r"[-+]?[0-9]+\.?[0-9]*(?:[eE][-+]?[0-9]+)?").all():
-            return cls(cells, are_plain=True)
-        if cells.str.fullmatch("[-+]?[0-9.,]+(?:[eE][-+]?[0-9]+)?").all():
-            return cls(cells)
-        cells = plain_characters(cells)
+    def __init__(self, cells: pd.Series) -> None:
+        self.digits, self.units = cells, None
+        self.are_plain = cells.str.fullmatch(PLAIN).all()  # That spares most of the work.
+        if self.are_plain or cells.str.fullmatch("[-+]?[0-9.,]+(?:[eE][-+]?[0-9]+)?").all():
+            return
+        unusual = cells.str.contains(r"[^\x00-\x7f]")
+        cells = cells.mask(unusual, cells[unusual].str.translate(PLAIN_CHARACTERS))
         # Accountants write $(5.00) or ($5.00) for a loss, and $- for zero.
         cells = cells.str.replace(rf"^({CURRENCY})?\s*\(([^-+]+)\)$", r"-\1\2", regex=True)
-        cells = cells.str.replace(rf"^({CURRENCY}) *-$|^- *({CURRENCY})$", r"\1\2 0", regex=True)
+        cells = cells.str.replace(rf"^(?:{ZERO})$", r"\1\2 0", regex=True)
         cells = cells.str.replace(r"^([^-+]+)-$", r"-\1", regex=True)
         digits = cells.str.replace(rf"^(-?){CURRENCY}\s*", r"\1", regex=True)
         digits = digits.str.replace(rf"([\d.])(?:{UNIT}| {FLAG})$", r"\1", regex=True)
         units = cells.str.replace(r"[\d\s.,'+-]", "", regex=True).where(digits != cells, "")
         # Beside a unit, the d of `5 d` is no flag. Nor is a lone s.
         are_flags = units.str.fullmatch(FLAG).all() and not units.isin(["", "s"]).all()
-        return cls(digits, None if are_flags else units)
-
-    def fits(self, mark: str) -> pd.Series:
-        return self.digits.str.fullmatch(_pattern(mark)).astype(bool)
+        self.digits, self.units = digits, None if are_flags else units
 
     def own_mark(self) -> str | None:
         """The decimal mark that these cells prove, if they prove one."""
         if self.are_plain:
             is_shown = any(re.search(_NO_GROUP, cell) for cell in self.digits.head(20))  # Usually.
             return "." if is_shown or self.digits.str.contains(_NO_GROUP).any() else None
-        telling = Numbers(self.digits[~self.digits.str.fullmatch(_EITHER_WAY)])
-        point, comma = telling.fits(".").sum(), telling.fits(",").sum()
+        telling = self.digits[~self.digits.str.fullmatch(EITHER_WAY)]
+        point, comma = _fit(telling, ".").sum(), _fit(telling, ",").sum()
         if point != comma:
             return "." if point > comma else ","
         if self.units is not None and self.units.isin(["$", "US$", "£"]).all():
@@ -70,15 +62,11 @@ class Numbers:
             return "."
         return None
 
-    def undecided(self) -> pd.Series:
-        """The cells whose value depends on which mark is the decimal one."""
-        return self.digits[self.digits.str.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")]
-
     def values(self, mark: str) -> tuple[pd.Series, str]:
         """The numbers, NaN where a cell is none or has another unit, and their unit."""
         digits = self.digits
         if mark == "," or not self.are_plain:
-            digits = digits.where(self.fits(mark))
+            digits = digits.where(_fit(digits, mark))
             digits = digits.str.replace("[,' ]" if mark == "." else "[.' ]", "", regex=True)
             digits = digits.str.replace(",", ".")
         numbers = digits.astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)

@@ -17,6 +17,7 @@ class Column:
     na_is_a_code: bool = False  # Among two-letter codes, NA is Namibia or North America.
     decimal: str | None = None
     has_points: bool = False  # Whether `date_order` was learned from dates like 01.31.2024.
+    in_utc: bool = False  # Whether a time with a zone becomes UTC, as in the first release.
 
 
 @dataclass
@@ -33,7 +34,8 @@ class Schema:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Schema":
-        columns: Any = {name: Column(**column) for name, column in fields["columns"].items()}
+        older: Any = {"in_utc": True}
+        columns: Any = {name: Column(**older | each) for name, each in fields["columns"].items()}
         return cls(**fields | {"columns": columns})
 
 

@@ -33,8 +33,7 @@ class Totals:
     """Checks each row that is called a total or an average against the rows that it would cover."""
 
     def __init__(self, body: pd.DataFrame) -> None:
-        self.body = body
-        self.labels = _labels(body)
+        self.body, self.labels = body, _labels(body)
 
     @cached_property
     def _numbers(self) -> np.ndarray:
@@ -43,7 +42,7 @@ class Totals:
         samples = self.body.iloc[[*list(self.labels)[:10], -1], :100]
         for index, sample in samples.items():
             if "number" in map(kind_of, sample):
-                numbers = Numbers.from_cells(self.body[index])
+                numbers = Numbers(self.body[index])
                 columns.append(numbers.values(numbers.own_mark() or ".")[0])
         return np.array(columns, float).reshape(-1, len(self.body)).T
 

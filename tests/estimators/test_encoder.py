@@ -79,7 +79,7 @@ def test_chosen_roles_are_checked():
     "written",
     [
         *(DAYS.strftime(each) for each in ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y"]),
-        *(DAYS.strftime(each) for each in ["%d %b %Y", "%d/%m/%y", "%Y-%m-%dT09:00:00+09:00"]),
+        *(DAYS.strftime(each) for each in ["%d %b %Y", "%d/%m/%y", "%Y-%m-%dT00:00:00+09:00"]),
         [datetime.date(day.year, day.month, day.day) for day in DAYS],
     ],
 )

@@ -1,13 +1,14 @@
 """Text in a data frame means what it means in a file."""
 
 import datetime
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from layerkit.estimators import NetRegressor, TableEncoder, load
-from layerkit.tables import read_table
+from layerkit.estimators import NetRegressor, TableEncoder, load, parsing
+from layerkit.tables import Schema, load_table, read_table
 
 COLUMNS = {
     "points": ["08.01.2024", "09.02.2024", "10.03.2023"],
@@ -49,6 +50,45 @@ def test_a_frame_of_text_is_encoded_like_its_file(name, both):
     np.testing.assert_array_equal(from_frame.transform(table), expected)
     for row in range(6):
         np.testing.assert_array_equal(from_frame.transform(frame[row : row + 1])[0], expected[row])
+
+
+@pytest.mark.parametrize(
+    "name", ["points", "slashes", "zoned", "<DATE>", "errors", "day", "zone", "paid", "sex"]
+)
+def test_a_usual_row_needs_no_column_reader(name, both, monkeypatch):
+    frame, _ = both({name: COLUMNS[name]})
+    encoder = TableEncoder()
+    expected = encoder.fit_transform(frame)
+    monkeypatch.delattr(parsing, "FrameReader")
+    for row in range(6):
+        np.testing.assert_array_equal(encoder.transform(frame[row : row + 1])[0], expected[row])
+
+
+@pytest.fixture
+def zoned(tmp_path):
+    """Times across a change to summer time, also in table.csv and table.parquet."""
+    frame = pd.DataFrame({"t": pd.date_range("2024-03-01", periods=60, freq="7h", tz="US/Eastern")})
+    frame.to_csv(tmp_path / "table.csv", index=False)
+    frame.to_parquet(tmp_path / "table.parquet")
+    return frame
+
+
+def test_times_with_a_zone_keep_their_local_clock(zoned, tmp_path):
+    expected = TableEncoder().fit_transform(zoned.assign(t=zoned.t.dt.tz_localize(None)))
+    files = [read_table(tmp_path / name) for name in ("table.csv", "table.parquet")]
+    for frame in zoned, zoned.astype(str), zoned.astype(object), *files:
+        np.testing.assert_array_equal(TableEncoder().fit_transform(frame), expected)
+
+
+@pytest.mark.parametrize("name", ["table.csv", "table.parquet"])
+def test_a_schema_of_the_first_release_still_reads_times_in_utc(name, zoned, tmp_path):
+    def times(fields):
+        return load_table(tmp_path / name, like=Schema.from_dict(fields)).frame.t.tolist()
+
+    fields = asdict(load_table(tmp_path / name).schema)
+    assert times(fields) == zoned.t.dt.tz_localize(None).tolist()
+    del fields["columns"]["t"]["in_utc"]
+    assert times(fields) == zoned.t.dt.tz_convert(None).tolist()
 
 
 def test_a_saved_estimator_predicts_alike_from_either(both, tmp_path):

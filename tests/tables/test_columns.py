@@ -126,11 +126,20 @@ def test_booleans_in_any_case(column):
         ["31 Jan 2024", "01-FEB-24"],
         ["January 31, 2024", "Feb 1, 2024"],
         ["2024年1月31日", "2024年2月"],
-        ["2024-01-31T01:00:00+01:00", "2024-02-01 12:00 AM"],
+        ["2024-01-31T00:00:00+01:00", "2024-02-01 12:00 AM"],
     ],
 )
 def test_spellings_of_dates(cells, column):
     assert column(cells).tolist() == [pd.Timestamp("2024-01-31"), pd.Timestamp("2024-02-01")]
+
+
+def test_a_time_with_a_zone_keeps_its_local_clock(column):
+    cells = ["2024-03-08 09:30-05:00", "2024-03-11T09:30:00-0400", "3/13/2024 9:30 AM +09"]
+    assert column(cells).dt.strftime("%d %H:%M").tolist() == ["08 09:30", "11 09:30", "13 09:30"]
+
+
+def test_a_column_of_accountants_zeros_is_numbers(column):
+    assert column(["$-", "$-", "$ -", "$1.50"]).tolist() == [0, 0, 0, 1.5]
 
 
 def test_a_date_keeps_its_time(column):
