@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, Self
 
+import numpy as np
+
 Logs = dict[str, Any]
 
 _RECENT_EPOCHS = 1000  # a file holds these, and the earlier ones with a least or a greatest value
@@ -28,6 +30,7 @@ class Past:
     def values(self, name: str) -> dict[int, float]:
         """Return one quantity, by epoch."""
         found = {epoch: logs.get(name) for epoch, logs in self.logs.items()}
+        found |= {epoch: v[()] for epoch, v in found.items() if isinstance(v, np.ndarray)}
         return {e: float(v) for e, v in found.items() if isinstance(v, Real) and not math.isnan(v)}
 
     def to_json(self) -> dict[str, Any]:

@@ -81,6 +81,13 @@ class Optimizer(Configurable):
                     slot = Parameter(values, f"{variable.name}_{name}", trainable=False)
                     self._slots.setdefault(variable, {})[name] = slot
 
+    def reset_slots(self, keep: set[Parameter]) -> None:
+        """Give every other slot its initial value."""
+        for name, initial in self.slots().items():
+            for slots in self._slots.values():
+                if name in slots and slots[name] not in keep:
+                    slots[name].value[...] = initial
+
     def serve(self, weights: Sequence[Parameter]) -> None:
         """Take on a model's weights, unless this optimizer's steps so far were for others."""
         if self._slots and self.step_count.value and self._slots.keys().isdisjoint(weights):

@@ -5,15 +5,16 @@ layer is first recorded on stand-ins, which take no memory, to see what arrays i
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from layerkit import layers, metrics
 from layerkit.core.errors import CompileError
-from layerkit.core.parameter import Array
+from layerkit.core.parameter import Array, Parameter
 from layerkit.core.sandbox import seen
 from layerkit.engines.recording import record
 from layerkit.layers.base import restoring
@@ -37,6 +38,7 @@ class Budget:
     def __init__(self, numbers: int) -> None:
         self.numbers = numbers
         self.weights = self.values = self.calls = 0
+        self.skipped_initializers: MutableMapping[Parameter, Any] = WeakKeyDictionary()
 
     @contextmanager
     def enforced(self) -> Iterator[None]:

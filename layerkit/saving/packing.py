@@ -51,9 +51,10 @@ def unpack(
     """Make the model that `pack` described. Call this inside `archive.blaming`."""
     _require_full_copies(description)
     arrays = {name[len(prefix) :]: a for name, a in arrays.items() if name.startswith(prefix)}
+    budget = Budget(sum(array.size for array in arrays.values()))
     if version_1.wrote(description):
         version_1.upgrade_objects(description)
-    budget = Budget(sum(array.size for array in arrays.values()))
+        budget.numbers += version_1.MOST_UNSAVED_WEIGHTS
     with custom_object_scope(custom_objects), sharing(), budget.enforced(), random.isolated(0):
         model = deserialize(description["model"])
         if not isinstance(model, Model):
@@ -64,6 +65,7 @@ def unpack(
             budget.admit_outputs(model, [metric for group in groups for metric in group])
             model.compile(**arguments)
     if version_1.wrote(description):
+        version_1.initialize_unsaved(model, budget.skipped_initializers)
         description, arrays = version_1.upgrade_state(model, description, arrays)
     state.restore(model, description, arrays)
     return model

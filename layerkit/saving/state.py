@@ -17,7 +17,7 @@ def describe(model: Model) -> tuple[Config, dict[str, Array]]:
     with_slots = [n for n, w in enumerate(model.weights) if optimizer and optimizer.slots_of(w)]
     content = {
         "state": model.get_state(),
-        "layer_states": [_layer_state(layer) for layer in _owners(model)],
+        "layer_states": [layer_state(layer) for layer in _owners(model)],
         "weights_with_slots": with_slots,
         "optimizer": optimizer and _origin(optimizer),
     }
@@ -88,6 +88,7 @@ class SavedRun:
         with suppress(ValueError):  # with other options, it has other slots
             parameters = _of_training(model, self.content["weights_with_slots"])
             assign(parameters, _within("training/", self.arrays))
+            optimizer.reset_slots(keep=set(parameters.values()))
         if _origin(optimizer) != saved:
             optimizer._rate.assign(rate)
         self.restored = optimizer
@@ -130,7 +131,7 @@ def _owners(model: Model) -> list[Layer]:
     return [layer for layer in model.family() if layer.own_weights()]
 
 
-def _layer_state(layer: Layer) -> Config:
+def layer_state(layer: Layer) -> Config:
     """What no config holds. A user's layer may have frozen a weight, or a layer inside it."""
     state = {
         "trainable": bool(layer.trainable),

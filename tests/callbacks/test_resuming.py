@@ -187,3 +187,19 @@ def decayed(epoch, base):
 def test_a_scheduler_gives_the_rate_only_to_a_function_that_takes_it(schedule):
     history = run(regressor(), 0, 2, callbacks.LearningRateScheduler(schedule)).history
     np.testing.assert_allclose(history["learning_rate"], [0.1, 0.05])
+
+
+def test_weights_saved_before_training_bring_back_a_fresh_optimizer(tmp_path, engine):
+    model = regressor()
+    model.compile("adam", "mse", engine=engine)
+    model.save_weights(tmp_path / "start.lk")
+    first = model.fit(*line(), epochs=3, shuffle=False, verbose=0).history
+    model.load_weights(tmp_path / "start.lk")
+    assert model.fit(*line(), epochs=3, shuffle=False, verbose=0).history == first
+
+
+def test_a_logged_value_may_be_an_array_of_no_dimensions():
+    model = regressor()
+    log = callbacks.LambdaCallback(on_epoch_end=lambda _, logs: logs.update(f1=np.array(0.5)))
+    model.fit(*line(), callbacks=[log], verbose=0)
+    assert model.past.values("f1") == {0: 0.5}

@@ -1,5 +1,7 @@
 """A model with nearly every kind of layer."""
 
+from collections import OrderedDict
+
 import numpy as np
 import pandas as pd
 
@@ -82,3 +84,23 @@ def two_heads():
 def two_heads_data():
     x = pd.DataFrame(np.sin(np.arange(48) ** 2.0).reshape(16, 3), columns=["c", "b", "a"])
     return x, {"z": x["c"] > 0, "a": x["a"] > 0}
+
+
+class Pooling(layers.Layer):
+    """Version 1 did not find a sublayer in an `OrderedDict`, so its files lack that weight."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.parts = OrderedDict(sum=layers.Dense(2, kernel_initializer="ones", trainable=False))
+
+    def forward(self, x, training=False):
+        return self.parts["sum"](x)
+
+    def backward(self, dy):
+        return self.parts["sum"].backward(dy)
+
+
+def pooled():
+    model = lk.Sequential([lk.Input((3,)), layers.Dense(2), Pooling(), layers.Dense(1)])
+    model.compile("adam", "mse", engine="numpy")
+    return model

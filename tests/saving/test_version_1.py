@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import layerkit as lk
-from tests.saving.specimens import menagerie_data, two_heads, two_heads_data
+from tests.saving.specimens import Pooling, menagerie_data, pooled, two_heads, two_heads_data
 from tests.signatures import constructors
 
 FOLDER = Path(__file__).parent / "version_1"
@@ -59,3 +59,11 @@ def test_weights_reach_the_layers_that_they_came_from(name):
     model = two_heads()
     model.load_weights(FOLDER / name)
     assert_predicts(model, json.loads((FOLDER / "two_heads.json").read_text())["predictions"])
+
+
+def test_a_sublayer_that_the_file_lacks_keeps_its_initial_weights():
+    model = lk.models.load_model(FOLDER / "pooled.lk", custom_objects={"Pooling": Pooling})
+    (rebuilt := pooled()).load_weights(FOLDER / "pooled.lk")
+    expected = [-0.17867743968963623, -1.9364429712295532, 1.505722999572754]
+    for each in model, rebuilt:
+        np.testing.assert_allclose(each.predict(np.eye(3))[:, 0], expected, rtol=1e-5)

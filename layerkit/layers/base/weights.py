@@ -40,16 +40,22 @@ class Weighted(Configurable):
         """Create a weight. Its regularizer is kept in the attribute `<name>_regularizer`."""
         if name is None or any(weight.name == name for weight in self._weights):
             name = f"{name or 'weight'}_{len(self._weights)}"
-        self._weights.append(Parameter(self._initial(shape, initializer, dtype), name, trainable))
+        weight = Parameter(self._initial(shape, initializer, dtype), name, trainable)
+        self._take(weight, initializer)
         if regularizer is not None:
             setattr(self, f"{name}_regularizer", regularizers.get(regularizer))
-        return self._weights[-1]
+        return weight
 
     def _add_statistic(self, shape: Shape, initializer: Any, neutral: int, name: str) -> Statistic:
         statistic = Statistic(self._initial(shape, initializer, None), name, neutral)
-        self._weights.append(statistic)
+        self._take(statistic, initializer)
         self._counters.append(statistic.share)
         return statistic
+
+    def _take(self, weight: Parameter, initializer: Any) -> None:
+        self._weights.append(weight)
+        if budget := restoring.BUDGET.get():
+            budget.skipped_initializers[weight] = initializer
 
     def _initial(self, shape: Sequence[int], initializer: Any, dtype: DTypeLike | None) -> Array:
         if None in shape:
