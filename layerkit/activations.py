@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from layerkit.core.sandbox import trusted
 from layerkit.layers import Activation
 from layerkit.layers.base.symbolic import Tensor
 
@@ -9,6 +10,7 @@ from layerkit.layers.base.symbolic import Tensor
 class _Function(str):
     """The name of an activation layer, which can also be called."""
 
+    @trusted
     def __call__(self, x: Any) -> Any:
         dtype = "float64" if getattr(x, "dtype", None) == "float64" else None
         name = None if isinstance(x, Tensor) else self  # only a layer in a graph needs a number

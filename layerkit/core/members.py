@@ -12,7 +12,7 @@ from layerkit.core.parameter import Parameter
 
 T = TypeVar("T")
 
-_HOLD_NOTHING = frozenset({type(None), bool, int, float, str, bytes, range})
+HOLD_NOTHING = frozenset({type(None), bool, int, float, str, bytes, range})
 
 
 def members(owner: object, kind: type[T]) -> list[T]:
@@ -25,12 +25,12 @@ def members(owner: object, kind: type[T]) -> list[T]:
 def is_plain(value: Any) -> bool:
     """Whether it is an object that only has attributes, and no part of a model in its own right."""
     others = Configurable, Parameter, Collection, type, FunctionType, ModuleType
-    return not isinstance(value, others) and hasattr(value, "__dict__")
+    return not isinstance(value, others) and type(value).__dictoffset__ != 0
 
 
 def _gather(values: Iterable[Any], kind: type[T], found: list[T], visited: set[int]) -> None:
     for value in tuple(values):  # another thread may be adding to them
-        if type(value) in _HOLD_NOTHING:
+        if type(value) in HOLD_NOTHING:
             continue
         if isinstance(value, kind):
             found.append(value)

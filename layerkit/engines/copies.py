@@ -20,7 +20,7 @@ import numpy as np
 from layerkit.core.config import Configurable
 from layerkit.core.parameter import Array, Parameter
 from layerkit.engines.guards import Guards
-from layerkit.engines.known import is_known
+from layerkit.engines.known import adds_nothing, is_known
 from layerkit.engines.shadows import Shadow, introspection, items_of, original, shadow_of
 from layerkit.program.program import Node
 from layerkit.program.tracer.stand_in import StandIn
@@ -51,6 +51,19 @@ class Copier:
             return self._copies[id(thing)][1]
         return thing if is_known(thing) else self._keep(thing, self._copy(thing))
 
+    def real(self, made: Any) -> Any:
+        """Return what this is the copy of. Anything else is returned as it is."""
+        return self._copies.get(id(made), (made,))[0]
+
+    def contents(self, thing: Any, base: Any) -> Any:
+        """Return a copy of what an instance of a container's subclass holds, as the base class."""
+        if base is tuple:
+            return self(tuple(base.__iter__(thing)))
+        read = functools.partial(base.copy, thing)
+        made = self(now := read())
+        self.guards.add("{1}({2}()) == {3}", thing, _ids_in, read, _ids_in(now), now)
+        return made
+
     def changed_parts(self) -> list[object]:
         """Return the layer or other part that reached each copy which has been changed since."""
         return [part for read, old, part in self._watched if [*map(id, read())] != [*map(id, old)]]
@@ -69,7 +82,7 @@ class Copier:
             return self._function(thing)
         if kind in _CONTAINERS:
             return self._container(thing)
-        if kind in (tuple, frozenset) or (issubclass(kind, tuple) and hasattr(kind, "_make")):
+        if kind in (tuple, frozenset) or (hasattr(kind, "_make") and adds_nothing(kind)):
             return getattr(kind, "_make", kind)(map(self, thing))
         if kind in (np.ndarray, np.memmap) and not thing.dtype.hasobject:
             return self._array(thing)
@@ -82,7 +95,7 @@ class Copier:
         if kind is functools.partial:
             return kind(self(thing.func), *self(thing.args), **self(thing.keywords))
         if kind is _CACHED_FUNCTION:
-            return self(thing.__wrapped__)
+            return functools.partial(self._cached_result, thing)
         if kind is SimpleNamespace:
             return self._with_attributes(thing, SimpleNamespace())
         return shadow_of(thing, self)
@@ -104,22 +117,38 @@ class Copier:
         self.watch(functools.partial(items_of, made))
         return made
 
+    def _cached_result(self, function: Any, /, *args: Any, **options: Any) -> Any:
+        options = {name: self.real(value) for name, value in options.items()}
+        call = functools.partial(function, *map(self.real, args), **options)
+        self.guards.add_value("{0}()", call, result := call())
+        return self(result)
+
     def _array(self, thing: Array) -> Array:
         made = np.array(thing)
         contents = made.tobytes()
-        self.guards.add("{0}.tobytes() == {1}", thing, contents)
+        self.guards.add("({0}.shape, {0}.tobytes()) == {1}", thing, (made.shape, contents))
         self.watch(lambda: [made.tobytes() == contents])
         self.arrays.append((thing, innermost_part(_stack())))
         return made
 
     def _parameter(self, thing: Parameter) -> Parameter:
         node = Node("input", (), thing.shape, thing.dtype)
-        self.parameters[thing] = node, StandIn(node)
+        self.parameters[thing] = node, (value := StandIn(node))
+        self._copies[id(value)] = thing.value, value
         self.guards.add_value("{0}.trainable", thing, thing.trainable)
-        made = self._keep(thing, object.__new__(type(thing)))
-        own = {"value": self.parameters[thing][1], "_grad": None}
-        vars(made).update({k: self(v) for k, v in vars(thing).items() if k not in own} | own)
-        return made  # type: ignore[no-any-return]
+
+        def read(_: Parameter, name: str) -> Any:  # guards only what the step asks for
+            self.guards.add_value(f"getattr({{0}}, {name!r}, None)", thing, vars(thing).get(name))
+            self.guards.add(f"hasattr({{0}}, {name!r}) is {{1}}", thing, name in vars(thing))
+            return self(getattr(thing, name))
+
+        kind = type(thing)
+        made: Parameter = object.__new__(type(kind.__name__, (kind,), {"__getattr__": read}))
+        attributes = vars(self._keep(thing, made))
+        attributes |= {k: read(made, k) for k in vars(thing) if k != "value" and hasattr(kind, k)}
+        attributes |= {"value": value, "_grad": None}
+        self.watch(lambda: [item for name, item in attributes.items() if name != "_grad"])
+        return made
 
     def _with_attributes(self, thing: Any, made: Any) -> Any:
         self._keep(thing, made)
@@ -135,10 +164,10 @@ class Copier:
         made = FunctionType(thing.__code__, scope, thing.__name__, None, tuple(cells))
         self.guards.add_value("{0}.__code__", thing, thing.__code__)
         self._keep(thing, made)
-        made.__defaults__, made.__kwdefaults__ = (
-            self(thing.__defaults__),
-            self(thing.__kwdefaults__),
-        )
+        for name in "__defaults__", "__kwdefaults__":
+            if defaults := getattr(thing, name):
+                self.guards.add_value(f"{{0}}.{name}", thing, defaults)
+                setattr(made, name, self(defaults))
         self.watch(functools.partial(list, scope))
         return self._with_attributes(thing, made) if vars(thing) else made
 
@@ -167,6 +196,10 @@ class _Globals(dict[str, Any]):
             return self.copier(value)
         self.copier.guards.add(f"{name!r} not in {{0}}", self.real)
         return self.copier(vars(builtins)[name])
+
+
+def _ids_in(container: Any) -> list[int]:
+    return list(map(id, items_of(container)))
 
 
 def innermost_part(frames: Iterable[FrameType]) -> object:

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable
-from types import MappingProxyType, MemberDescriptorType, MethodType, ModuleType
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType, MappingProxyType, MemberDescriptorType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from layerkit.core.config import Configurable
 from layerkit.program.tracer.stand_in import StandIn, refuse
@@ -23,6 +23,7 @@ STATE = "it keeps state in Python (a weight with trainable=False can)"
 _ABSENT: Any = object()
 _NOT_FORWARDED = {"__init__", "__new__", "__del__", "__init_subclass__", "__class_getitem__"}
 _NOT_FORWARDED |= {"__getattribute__", "__getattr__", "__setattr__", "__class__", "__get__"}
+_TUPLE_FIELD = type(vars(NamedTuple("Pair", [("first", int)]))["first"])
 _own = object.__getattribute__
 
 
@@ -43,12 +44,14 @@ class Shadow:
                 return getattr(real, name)
             return _bind(self, real.__mro__, name, None)
         found = _in_classes(type(real).__mro__, name)
-        if name in attributes and not isinstance(found, property):
+        if name in attributes and not (_intercepts(found) and hasattr(found, "__get__")):
             if attributes[name] is not _own(self, "_before").get(name, _ABSENT):
                 return attributes[name]  # which the step has written
             copier.guards.add_value(f"{{0}}[{name!r}]", vars(real), attributes[name])
             return copier(attributes[name])
         if isinstance(found, MemberDescriptorType) or isinstance(real, ModuleType):
+            if not hasattr(real, name):
+                copier.guards.add(f"not hasattr({{0}}, {name!r})", real)
             copier.guards.add_value(f"{{0}}.{name}", real, found := getattr(real, name))
             return copier(found)
         copier.guards.add_value("{0}.__class__", real, type(real))
@@ -64,10 +67,22 @@ class Shadow:
             refuse(STATE)
         elif isinstance(found, property):
             _own(self, "_copier")(found.fset)(self, value)
+        elif _intercepts(found):
+            _foreign(real, name)
         elif _in_classes(type(real).__mro__, "__setattr__") is not object.__setattr__:
             _bind(self, type(real).__mro__, "__setattr__", self)(name, value)
         else:
             _own(self, "__dict__")[name] = value
+
+
+@Mapping.register
+class _MappingShadow(Shadow):
+    """`match` goes by the class's flags, and not by `isinstance`."""
+
+
+@Sequence.register
+class _SequenceShadow(Shadow):
+    """The same for sequence patterns."""
 
 
 def shadow_of(real: Any, copier: Copier, is_new: bool = False) -> Any:
@@ -78,7 +93,11 @@ def shadow_of(real: Any, copier: Copier, is_new: bool = False) -> Any:
         names = {n for base in kind.__mro__[:-1] for n, v in vars(base).items() if callable(v)}
         names = {name for name in names - _NOT_FORWARDED if name[:2] == name[-2:] == "__"}
         methods = {name: _forwarding(name) for name in names}
-    shadow: Any = object.__new__(type(kind.__name__, (Shadow,), methods))
+    if isinstance(kind.__getattribute__, FunctionType):
+        _foreign(real, "__getattribute__")
+    base: type = _SequenceShadow if issubclass(kind, Sequence) else Shadow
+    base = _MappingShadow if issubclass(kind, Mapping) else base
+    shadow: Any = object.__new__(type(kind.__name__, (base,), methods))
     before = {} if isinstance(real, type) else dict(getattr(real, "__dict__", {}))
     for name, value in ("_real", real), ("_copier", copier), ("_before", before):
         object.__setattr__(shadow, name, value)
@@ -97,6 +116,11 @@ def original(thing: Any) -> Any:
 def items_of(container: Any) -> list[Any]:
     """Return what a container holds. For a dict, that is its keys and then its values."""
     return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+def _intercepts(found: Any) -> bool:
+    """Whether a class's attribute takes over assignment. A slot only stores what it is given."""
+    return hasattr(type(found), "__set__") and not isinstance(found, MemberDescriptorType)
 
 
 def _in_classes(classes: tuple[type, ...], name: str) -> Any:
@@ -122,7 +146,12 @@ def _bind(shadow: Any, classes: tuple[type, ...], name: str, instance: Any) -> A
         return copier(found)
     if isinstance(found, property):
         return copier(found.fget)(instance)
-    if not callable(found) or hasattr(found, "__objclass__"):
+    if type(found) is _TUPLE_FIELD:
+        return copier(found.__get__(real))
+    base = getattr(found, "__objclass__", None)
+    if base in (dict, list, tuple) and not hasattr(type(real), "__missing__"):
+        return found.__get__(copier.contents(real, base))
+    if base or not callable(found):
         _foreign(real, name)
     return MethodType(copier(found), instance)
 
@@ -189,14 +218,24 @@ def introspection(copier: Copier) -> dict[Any, Any]:
         kind = kind_of(thing)
         return kind if type(thing) is StandIn or kind.__module__ == "builtins" else copier(kind)
 
+    def note_attributes(thing: Any) -> None:
+        if type(thing) is FunctionType:
+            copier(vars(copier.real(thing)))  # which guards against its getting any more
+
+    def hash_of(thing: Any) -> int:
+        kind: Any = type(thing)
+        return hash(copier.real(thing) if kind.__hash__ is object.__hash__ else thing)
+
     def attribute(thing: Any, name: str, *default: Any) -> Any:
         if type(thing) is StandIn and name[:1] == "_" and hasattr(kind_of(thing), name):
             refuse(f"it uses an array's .{name}, which cannot be compiled")
         if name == "__class__":
             return type_of(thing)
+        note_attributes(thing)
         return getattr(thing, name, *default)
 
     def has(thing: Any, name: str) -> bool:
+        note_attributes(thing)
         return hasattr(kind_of(thing) if type(thing) is StandIn else thing, name)
 
     return {
@@ -205,5 +244,7 @@ def introspection(copier: Copier) -> dict[Any, Any]:
         issubclass: lambda cls, classes: issubclass(real(cls), real(classes)),
         getattr: attribute,
         hasattr: has,
+        id: lambda thing: id(copier.real(thing)),
+        hash: hash_of,
         super: _Super,
     }

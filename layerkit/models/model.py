@@ -174,22 +174,19 @@ class Model(Network):
         return_dict: bool = False,
     ) -> Any:
         """Take one step on these rows, and return their loss and metrics before it."""
-        objective, multi_label = self._current_objective(x, training=True), set[int]()
+        objective = self._current_objective(x, training=True)
+        multi_label: set[int] = set()
         reader = arguments.reader(self, trains=True, class_weight=class_weight)
         arrays = reader.read(x, y, sample_weight, multi_label)
         if self._saved_run or self.past.logs:
             self._saved_run, self.past = None, Past()
-        rows, tally = (
-            Rows(arrays, np.arange(len(arrays[0]))[None], len(arrays[0])),
-            Tally(objective.training),
-        )
+        rows = Rows(arrays, np.arange(len(arrays[0]))[None], len(arrays[0]))
+        tally = Tally(objective.training)
         rollback = objective.ready_optimizer()
         tally.runner.expect(*rows, self.optimizer.iterations)
         rollback.train(tally, rows, None)
-        self.engine, logs = (
-            tally.runner.engine,
-            evaluating.last_of(objective.logs(tally, multi_label)),
-        )
+        self.engine = tally.runner.engine
+        logs = evaluating.last_of(objective.logs(tally, multi_label))
         return logs if return_dict else only_or_all(list(logs.values()))
 
     def evaluate(
@@ -279,11 +276,14 @@ class Model(Network):
     def input_gradients(self, x: Any, y: Any = None) -> Any:
         """Return the gradient for x of `evaluate`'s loss or, without y, of the summed output."""
         predictor = self._predictor_for(x)
-        runner = (
-            predictor.gradient_runner if y is None else self._current_objective(x).input_gradients
-        )
-        results = runner.collect(arrays := self._read(x, y), predictor.roomy_batch)
-        results = results if y is None else [each / len(arrays[0]) for each in results]
+        if y is None:
+            runner = predictor.gradient_runner
+        else:
+            runner = self._current_objective(x).input_gradients
+        arrays = self._read(x, y)
+        results = runner.collect(arrays, predictor.roomy_batch)
+        if y is not None:
+            results = [each / len(arrays[0]) for each in results]
         self.engine = runner.engine
         return self.require_topology().inputs.pack(predictor.reader.like(x, results))
 

@@ -96,10 +96,48 @@ class Context:
     x = None
 
 
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    x: object = None
+
+
+class SlottedSine(layers.Layer):
+    __slots__ = ("x",)
+
+    def __init__(self):
+        super().__init__()
+        self.function, self.kind = self.sine, list[int]  # neither has attributes of its own
+
+    def sine(self, x):
+        return np.sin(x)
+
+    def forward(self, x, training=False):
+        self.x = x
+        return self.function(x)
+
+    def backward(self, dy):
+        return dy * np.cos(self.x)
+
+
+def test_methods_may_be_assigned_after_the_class_statement(engine):
+    class Late(layers.Layer):
+        pass
+
+    Late.forward = lambda self, x, training=False: setattr(self, "x", x) or np.sin(x)
+    Late.backward = lambda self, dy: dy * np.cos(self.x)
+    assert_true_gradients(engine, Repeat(Late(), 3))
+
+
 @pytest.mark.parametrize(
     "make",
     [
         lambda: by_key([None], 0),
+        lambda: by_key(collections.UserDict(), "x"),
+        lambda: Sine(collections.deque(maxlen=1), collections.deque.append, lambda c: c[0]),
+        lambda: Sine([{}], lambda c, x: c[0].update(x=x), lambda c: c[0]["x"]),
+        lambda: Sine((Context(),), lambda c, x: setattr(c[0], "x", x), lambda c: c[0].x),
+        lambda: Sine(Slotted(), lambda c, x: setattr(c, "x", x), lambda c: c.x),
+        SlottedSine,
         lambda: by_key(collections.OrderedDict(), "x"),
         lambda: Sine({"a": {}}, lambda c, x: c["a"].update(x=x), lambda c: c["a"]["x"]),
         lambda: Sine([], list.append, list.pop),
@@ -206,6 +244,26 @@ def test_cross_entropy_works_from_the_logits_through_users_code(make, loss, fact
     model.compile("sgd", loss, engine=engine)
     assert model.test_on_batch([[60.0]], [0]) == pytest.approx(60 * factor)
     assert model.input_gradients([[60.0]], [0]) == pytest.approx(factor)
+
+
+def test_a_write_in_place_ends_the_shortcut_to_the_logits(engine):
+    class Halved(layers.Sigmoid):
+        def forward(self, x, training=False):
+            y = super().forward(x)
+            y *= 0.5
+            return y
+
+    class Tripled(losses.BinaryCrossentropy):
+        def backward(self, dy):
+            gradient = super().backward(dy)
+            gradient *= 3
+            return gradient
+
+    halved, plain = (lk.Sequential([lk.Input((1,)), last]) for last in (Halved(), layers.Sigmoid()))
+    halved.compile("sgd", "bce", engine=engine)
+    assert halved.test_on_batch([[0.0]], [1]) == pytest.approx(np.log(4))
+    plain.compile("sgd", Tripled(), engine=engine)
+    assert plain.input_gradients([[0.0]], [1]) == pytest.approx(-1.5)
 
 
 def test_a_subclass_that_changes_the_output_is_not_taken_for_its_parent(engine):

@@ -8,25 +8,19 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 from types import MethodType
 from typing import Any, Self
 
-import numpy as np
-
-from layerkit.core.members import is_plain
-from layerkit.core.parameter import Array
 from layerkit.core.sandbox import seen, trusted
 from layerkit.core.unused import DROPPED_BY
+from layerkit.layers.base import caches
+from layerkit.layers.base.caches import Entry
 from layerkit.layers.base.logits import Logits
 
 Method = Callable[..., Any]
-Entry = tuple[Any, Any, Any]  # a dict, list or array; a key, or `_WHOLE`; what was there
 
-_WHOLE = slice(None)
-_ABSENT = object()
-_own = object.__getattribute__  # in a probe or a recording, `vars` reads every attribute
 _TAPE: ContextVar[Tape | None] = ContextVar("tape", default=None)
 
 
@@ -77,10 +71,10 @@ class Tape:
         """Call a layer's bound `forward`, and return its result and the call."""
         found, call = None, Call(layer)
         if (used := self._used.get(id(layer))) is None:
-            attributes = _own(layer, "__dict__")
+            attributes = object.__getattribute__(layer, "__dict__")
             used = self._used[id(layer)] = [], attributes, attributes.copy(), []
         elif self.for_backward:
-            found, self._may_lend = list(_entries(layer)), True
+            found, self._may_lend = list(caches.entries_of(layer)), True
         earlier, attributes, before, added = used
         for name in attributes.get("_cache_dicts") or ():
             attributes[name] = dict(getattr(layer, name)) if self.releases else attributes[name]
@@ -92,14 +86,14 @@ class Tape:
         finally:
             self.running, self.calls, added[:] = running, calls, list(attributes)[len(before) :]
             if found:
-                _note_lost(found, earlier)
+                _note_lost(caches.overwritten(found), earlier)
             earlier.append(call)
 
     def backward(self, call: Call, method: Method, args: Any, needs_dx: bool = True) -> Any:
         """Call a layer's bound `backward`, with the caches of that call in place."""
         lent = []
         for each in call.latest().values() if self._may_lend else ():
-            lent += [(lost, _put(*lost)) for lost in each.lost.values()]
+            lent += [(lost, caches.put(*lost)) for lost in each.lost.values()]
         running, calls, self.running, self.calls = self.running, self.calls, call.layer, []
         self.calls += call.children
         token = None if needs_dx else DROPPED_BY.set(sys._getframe())
@@ -112,8 +106,9 @@ class Tape:
                 DROPPED_BY.reset(token)
             while lent:
                 (holder, key, value), newer = lent.pop()
-                if key is _WHOLE or holder.get(key) is value:  # unless `backward` has set it
-                    _put(holder, key, newer)
+                # What `backward` has set stays.
+                if key is caches.WHOLE or caches.get(holder, key) is value:
+                    caches.put(holder, key, newer)
 
     def release(self) -> None:
         """Leave the layers as they were, apart from state that they carry from call to call."""
@@ -179,49 +174,9 @@ def popping(backward: Method, squashing: Method | None) -> Method:
     return trusted(pop)
 
 
-def _entries(layer: Any) -> Iterator[Entry]:
-    """Yield every place where a layer could cache: its attributes, and the containers in them."""
-    attributes = _own(layer, "__dict__")
-    for name, value in list(attributes.items()):
-        yield attributes, name, value
-        is_holder = isinstance(value, dict | list | np.ndarray) or is_plain(value)
-        if is_holder and name not in attributes.get("_cache_names", ()):
-            yield from _inside(getattr(layer, name))
-
-
-def _inside(holder: Any, depth: int = 3) -> Iterator[Entry]:
-    holder = _own(holder, "__dict__") if is_plain(holder) else holder
-    if isinstance(holder, dict) and depth:
-        for key, value in list(holder.items()):
-            yield holder, key, value
-            yield from _inside(value, depth - 1)
-    elif type(holder) is list or (type(holder) is np.ndarray and holder.flags.writeable):
-        yield holder, _WHOLE, holder.copy()
-
-
-def _note_lost(found: list[Entry], earlier: list[Call]) -> None:
+def _note_lost(lost: dict[tuple[int, Any], Entry], earlier: list[Call]) -> None:
     """Give the earlier calls what the latest has overwritten, unless another did so before."""
-    lost = {}
-    for holder, key, old in found:
-        if key is not _WHOLE:
-            is_kept = holder.get(key) is old
-        elif type(holder) is list:  # one that grows is a stack, which the layer keeps itself
-            is_kept = len(holder) != len(old) or list(map(id, holder)) == list(map(id, old))
-        else:
-            is_kept = holder.tobytes() == old.tobytes()
-        if not is_kept:
-            lost[id(holder), None if key is _WHOLE else key] = holder, key, old
     for call in reversed(earlier):
         if lost.keys() <= call.lost.keys():
             break
         call.lost = lost | call.lost
-
-
-def _put(holder: Any, key: Any, value: Array | object) -> Any:
-    """Store a value, and return what it replaces."""
-    old = holder.copy() if key is _WHOLE else holder.get(key, _ABSENT)
-    if value is _ABSENT:
-        holder.pop(key, None)
-    else:
-        holder[key] = value
-    return old

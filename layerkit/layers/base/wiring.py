@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from layerkit.core.config import Config, snake_case
-from layerkit.core.sandbox import TRUSTED
+from layerkit.core.sandbox import TRUSTED, is_recording
 from layerkit.layers.base import probing, restoring, tape
 from layerkit.layers.base.symbolic import Application, Shape, Tensor, is_several, only_or_all
 from layerkit.layers.base.weights import Weighted, float_dtype
@@ -50,17 +50,23 @@ class Wired(Weighted):
         self._applications, self._serial_number = WeakValueDictionary(), next(_serial_numbers)
         self._declared_shape = (input_dim,) if input_dim else input_shape
         self.built = False
+        if not is_recording():  # again, since a notebook may assign methods to a finished class
+            self._put_on_tape()
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "build" in vars(cls):
             cls.build = _marking_built(cls.build)
+        cls._put_on_tape()
+
+    @classmethod
+    def _put_on_tape(cls) -> None:
         for name, wrap in ("forward", tape.pushing), ("backward", tape.popping):
             owner = next(base for base in cls.__mro__ if name in vars(base))
             method = vars(owner)[name]
-            is_new = owner is cls or not issubclass(owner, Wired)  # the second is a mixin's
-            if is_new and inspect.isfunction(method) and method not in TRUSTED:
-                setattr(cls, name, wrap(method, vars(owner).get("squashing")))
+            holder = owner if issubclass(owner, Wired) else cls  # a mixin is left as it is
+            if inspect.isfunction(method) and method not in TRUSTED:
+                setattr(holder, name, wrap(method, vars(owner).get("squashing")))
 
     def __call__(self, inputs: Any, training: bool | None = None) -> Any:
         """Connect the layer to symbolic tensors, or run `forward` on arrays. Builds if needed."""
