@@ -135,18 +135,17 @@ class Copier:
         node = Node("input", (), thing.shape, thing.dtype)
         self.parameters[thing] = node, (value := StandIn(node))
         self._copies[id(value)] = thing.value, value
-        self.guards.add_value("{0}.trainable", thing, thing.trainable)
 
-        def read(_: Parameter, name: str) -> Any:  # guards only what the step asks for
+        def read(name: str) -> Any:  # guards only what the step asks for
             self.guards.add_value(f"getattr({{0}}, {name!r}, None)", thing, vars(thing).get(name))
             self.guards.add(f"hasattr({{0}}, {name!r}) is {{1}}", thing, name in vars(thing))
             return self(getattr(thing, name))
 
-        kind = type(thing)
-        made: Parameter = object.__new__(type(kind.__name__, (kind,), {"__getattr__": read}))
+        kind: Any = type(thing)
+        made: Parameter = object.__new__(_reading_on_demand(kind))
         attributes = vars(self._keep(thing, made))
-        attributes |= {k: read(made, k) for k in vars(thing) if k != "value" and hasattr(kind, k)}
-        attributes |= {"value": value, "_grad": None}
+        attributes |= {k: read(k) for k in vars(thing) if k != "value" and hasattr(kind, k)}
+        attributes |= {"value": value, "_grad": None, "_read": read}
         self.watch(lambda: [item for name, item in attributes.items() if name != "_grad"])
         return made
 
@@ -196,6 +195,11 @@ class _Globals(dict[str, Any]):
             return self.copier(value)
         self.copier.guards.add(f"{name!r} not in {{0}}", self.real)
         return self.copier(vars(builtins)[name])
+
+
+@functools.lru_cache(maxsize=64)
+def _reading_on_demand(kind: Any) -> Any:
+    return type(kind.__name__, (kind,), {"__getattr__": lambda self, name: self._read(name)})
 
 
 def _ids_in(container: Any) -> list[int]:

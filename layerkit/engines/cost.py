@@ -26,7 +26,8 @@ class Cost(NamedTuple):
         weights = sum(layer.count_params() for layer in graph.layers)
         share, calls = 1 if trains else 1 / 3, 40e-6 + 15e-6 * len(graph.operations)
         each_row = share * 1e-10 * graph.work_per_row()
-        return cls(share * calls + trains * 3e-9 * weights, each_row, 30 * share * calls)
+        recording = share * (1e-3 + 1.2e-3 * len(graph.operations))
+        return cls(share * calls + trains * 3e-9 * weights, each_row, recording)
 
     @classmethod
     def of_program(cls, program: Program) -> Cost:
@@ -43,4 +44,4 @@ class Cost(NamedTuple):
         # Writes into parts of an array, such as a window's taps, are the slowest to put in order.
         writes = sum(node.op == "update" for node in nodes)
         compiling = 0.03 + (3e-4 + 4e-8 * count) * count + (3e-3 + 5e-5 * writes) * writes
-        return cls(1e-5 + 1e-6 * count, arithmetic / rows, 1e-3 + 2.5e-5 * count, compiling)
+        return cls(1e-5 + 1e-6 * count, arithmetic / rows, 1e-3 + 3.5e-5 * count, compiling)

@@ -26,7 +26,10 @@ def accumulate(
             if not totals:
                 totals = [np.zeros((len(order), *np.shape(each))) for each in results[:summed]]
                 totals += [np.empty(order.shape + r.shape[1:], r.dtype) for r in results[summed:]]
-            sums = list(map(operator.add, sums or np.zeros(summed), results))
+            if sums or len(rows) > batch_size:
+                sums = list(map(operator.add, sums or np.zeros(summed), results))  # in float64
+            else:
+                sums = results[:summed]
             for number in range(summed, len(results)):
                 totals[number][this_pass, first : first + batch_size] = results[number]
         for total, whole in zip(totals, sums, strict=False):

@@ -269,7 +269,8 @@ class Model(Network):
             results = runner.collect(feed.arrays, 1)
         else:
             tally = evaluating.sum_over(runner, feed)
-            results = [np.asarray(total[0] / tally.rows, self.dtype) for total in tally.sums]
+            rows, dtype = float(tally.rows), np.dtype(self.dtype)
+            results = [np.asarray(total[0] / rows, dtype) for total in tally.sums]
         self.engine = runner.engine
         return results
 

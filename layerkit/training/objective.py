@@ -76,11 +76,8 @@ class Objective:
                 refuse_squashing_twice(self.graph, value, only="softmax")
             old, new = self.selection, Selection(self.network, self.graph, self.recipe.losses)
             self.selection, self._is_checked = new, True
-        if (old.weights, old.trainable, old.penalties) != (
-            new.weights,
-            new.trainable,
-            new.penalties,
-        ):
+        before = old.weights, old.trainable, old.penalties
+        if before != (new.weights, new.trainable, new.penalties):
             self._optimized = None, None
             for runner in self._runners:
                 runner.forget()
