@@ -34,8 +34,9 @@ class Rollback:
         parts = np.split(saved, np.cumsum([len(each) for each in self.bytes])[:-1])
         return [part.view(values.dtype) for part, values in zip(parts, self.values, strict=True)]
 
+    @np.errstate(all="ignore")
     def _stayed_finite(self, saved: Array) -> bool:
-        if math.isfinite(sum(map(float, map(np.vdot, self.values, self.values)))):
+        if math.isfinite(sum(map(float, map(np.ndarray.dot, self.values, self.values)))):
             return True
         pairs = zip(self._split(saved), self.values, strict=True)
         return all(is_finite(new) or not is_finite(old) for old, new in pairs)
