@@ -20,7 +20,9 @@ class Rollback:
 
     def train(self, tally: Tally, rows: Rows, epoch: int | None) -> None:
         """Add the rows to the tally. After divergence, Ctrl-C or an error, undo their steps."""
-        saved = np.concatenate(self.bytes)
+        saved = np.concatenate(self.bytes, out=tally.spare.get(self))
+        if tally.rows:  # an epoch of many parts reuses the block, since new pages are slow to touch
+            tally.spare = {self: saved}
         try:
             tally.add(rows)
             if not is_finite(tally.sums[0]) or not self._stayed_finite(saved):

@@ -13,6 +13,7 @@ class Tally:
         self.runner, self.rows = runner, 0
         self.sums: list[Array] = []
         self.rankings: list[list[Ranking]] = []
+        self.spare: dict[object, Array] = {}  # memory for the `Rollback` that made it
 
     def add(self, rows: Rows) -> None:
         """Run the step on more rows."""
