@@ -19,6 +19,15 @@ class Gain(layers.Layer):
         return dy * self.gain.value
 
 
+class Apply(layers.Layer):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x, training=False):
+        return self.function(x)
+
+
 def blobs(rows=60):
     """Four features, and labels of three classes that are easy to tell apart."""
     labels = np.arange(rows) % 3

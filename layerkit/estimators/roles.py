@@ -140,11 +140,8 @@ def _if_of_use(role: Role, values: Array | Labels) -> Role:
         present = values[~np.isnan(values)]
         rows, filled, distinct = len(values), len(present), 1 + bool((present != present[:1]).any())
     else:
-        rows, filled, distinct = (
-            len(values.codes),
-            int((values.codes >= 0).sum()),
-            len(values.texts),
-        )
+        rows, distinct = len(values.codes), len(values.texts)
+        filled = int((values.codes >= 0).sum())
         if distinct >= max(_FEWEST_FOR_IDENTIFIER, NEARLY_ALL * filled):
             return Role(IDENTIFIER)
     if not filled:

@@ -44,9 +44,9 @@ def for_fit(
     if given is None and not share and given_steps is not None:
         raise ValueError("`validation_steps` needs `validation_data` or `validation_split`.")
     unwanted = {"y": y, "sample_weight": weights, "batch_size": batch_size}
-    source = _open(
-        model, x, "steps_per_epoch", steps, unwanted | {"validation_split": share or None}
-    )
+    unwanted["validation_split"] = share or None
+    source = _open(model, x, "steps_per_epoch", steps, unwanted)
+    model._current_objective(None, training=True)
     examples = reader(model, trains=True, class_weight=class_weight)
     shuffling = shuffle, model.shuffler
     size = _size(batch_size, DEFAULT_SIZE)
@@ -83,7 +83,9 @@ def for_evaluation(
     model: Model, x: Any, y: Any, weights: Any, batch_size: int | None, steps: int | None
 ) -> Feed:
     unwanted = {"y": y, "sample_weight": weights, "batch_size": batch_size}
-    if source := _open(model, x, "steps", steps, unwanted):
+    source = _open(model, x, "steps", steps, unwanted)
+    model._current_objective(None)
+    if source:
         return reader(model).stream(source)
     return reader(model).feed(
         x, y, weights, *_checking(model, batch_size, "steps", steps, DEFAULT_SIZE)
@@ -104,7 +106,6 @@ def _open(model: Model, x: Any, name: str, steps: Any, unwanted: dict[str, Any])
     source = source_of(x, "x", name, steps, **unwanted) if is_stream(x) else None
     if not model.built and model.loss and (source or unwanted["y"] is not None):
         model._predictor_for(x_of(source.peek()) if source else x)
-    model._current_objective(None, training=name == "steps_per_epoch")
     return source
 
 

@@ -36,9 +36,8 @@ def initialize_unsaved(model: Model, skipped: Mapping[Parameter, Any]) -> None:
     with random.isolated(0):
         for weight in _unsaved(model):
             if weight in skipped:
-                weight.value[...] = initializers.get(skipped[weight])(
-                    weight.shape, dtype=weight.dtype
-                )
+                initializer = initializers.get(skipped[weight])
+                weight.value[...] = initializer(weight.shape, dtype=weight.dtype)
 
 
 def upgrade_state(
@@ -103,8 +102,8 @@ def _unsaved(model: Model) -> list[Parameter]:
 
 
 def _weights(layer: Layer) -> list[Parameter]:
-    found = [*layer._weights, *_held(vars(layer), Parameter)]
-    return [weight for weight in dict.fromkeys(found) if weight in layer.own_weights()]
+    found, own = [*layer._weights, *_held(vars(layer), Parameter)], set(layer.own_weights())
+    return [weight for weight in dict.fromkeys(found) if weight in own]
 
 
 def _held(value: Any, kind: type) -> list[Any]:

@@ -119,16 +119,12 @@ class Objective:
     ) -> tuple[list[Array], Pass, Gradients]:
         """Run the model and its losses. Gradients are those of `scale` times the summed loss."""
         graph, count = self.graph, len(self.heads)
-        done, targets = (
-            graph.forward(batch[: graph.input_count], training),
-            batch[graph.input_count :],
-        )
+        done = graph.forward(batch[: graph.input_count], training)
+        targets = batch[graph.input_count :]
         losses, parts, dy, summed, ranked = [], [], [], [], []  # type: ignore[var-annotated]
         for number, head in enumerate(self.heads):
-            y_true, y_pred = (
-                seen(head.loss).cast(targets[number], graph.dtype),
-                done.values[head.value],
-            )
+            y_true = seen(head.loss).cast(targets[number], graph.dtype)
+            y_pred = done.values[head.value]
             scores, cache = head.score(y_true, y_pred)
             is_weighted, measures = len(targets) > count, head.measures if measure else ()
             ones: Any = np.ones_like(scores, graph.dtype) if scale or measures else None

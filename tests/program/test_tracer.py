@@ -9,6 +9,7 @@ import pytest
 import layerkit as lk
 from layerkit.program.rows import batch_axes
 from layerkit.program.tracer import trace
+from tests.samples import Apply
 
 # NumPy 2.5 deprecates np.dot on three axes, which users still write.
 pytestmark = pytest.mark.filterwarnings("ignore:numpy.dot received arrays")
@@ -70,17 +71,8 @@ OTHERS = {
 }
 
 
-class Function(lk.layers.Layer):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x, training=False):
-        return self.function(x)
-
-
 def model_and_expected(function):
-    model = lk.Sequential([lk.Input(X.shape[1:]), Function(function)])
+    model = lk.Sequential([lk.Input(X.shape[1:]), Apply(function)])
     model.compile(loss="mse", engine="native")
     with np.errstate(all="ignore"):
         return model, function(X.copy())

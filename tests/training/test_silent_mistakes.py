@@ -10,7 +10,7 @@ import pytest
 
 import layerkit as lk
 from layerkit import layers
-from tests.samples import assert_same_weights, blobs, classifier, line, regressor
+from tests.samples import Apply, assert_same_weights, blobs, classifier, line, regressor
 
 
 def test_moving_statistics_keep_no_trace_of_their_start(engine):
@@ -164,15 +164,6 @@ def test_an_arrow_table_is_read_like_a_data_frame(convert, engine):
     assert_same_weights(ours, reference)
     reordered = convert(frame[list("dcba")])
     np.testing.assert_array_equal(reference.predict(reordered), reference.predict(frame))
-
-
-class Apply(layers.Layer):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x, training=False):
-        return self.function(x)
 
 
 def halves_added(x):

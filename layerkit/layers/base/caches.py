@@ -25,11 +25,13 @@ def entries_of(layer: Any) -> Iterator[Entry]:
     yield from _slots(layer)
     for name, value in list(attributes.items()):
         yield attributes, name, value
-        if type(value) not in HOLD_NOTHING and name not in attributes.get("_cache_names", ()):
-            yield from _inside(getattr(layer, name)) if _is_holder(value) else ()
+        if _is_holder(value) and name not in attributes.get("_cache_names", ()):
+            yield from _inside(getattr(layer, name))
 
 
 def _is_holder(value: Any) -> bool:
+    if type(value) in HOLD_NOTHING:
+        return False
     containers = dict, list, tuple, deque, UserDict, np.ndarray
     return isinstance(value, containers) or is_plain(value) or hasattr(type(value), "__slots__")
 
