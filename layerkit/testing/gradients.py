@@ -1,26 +1,25 @@
 """`check_gradients`: random directions for each array first, and details only on failure."""
 
 import copy
-import math
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from layerkit.core import random
 from layerkit.core.errors import number
-from layerkit.core.parameter import Array
 from layerkit.layers import Layer
 from layerkit.layers.base.symbolic import listed
-from layerkit.testing import diagnosis
-from layerkit.testing.differences import Line, Verdict, norm, random_signs, step_sizes, typical_size
+from layerkit.testing import summary
+from layerkit.testing.differences import Verdict
+from layerkit.testing.findings import Finding, examine, move_nearby
 from layerkit.testing.subjects import GradientError as GradientError
 from layerkit.testing.subjects import ObjectiveSubject, Subject, subject_for
 
 RTOL = 1e-7
-DIRECTIONS = 2  # for each array, because an error can be nearly perpendicular to one
-LEAST_SHARE = 0.1  # of the outputs must be clear of kinks for an array to count as checked
 
 
 class KinkError(GradientError):
@@ -95,10 +94,7 @@ def check_subject(subject: Subject, rng: np.random.Generator, rtol: float = RTOL
     if not np.isfinite(subject.outputs()).all():
         raise GradientError(f"{subject.title}: forward returns NaN or infinity for this input.")
     here = nearby = _check_and_narrow(subject, rng, rtol, may_be_on_kinks=True)
-    for variable in subject.variables:
-        array = variable.array
-        shift = rng.uniform(0, 0.1, array.shape)
-        array[...] = np.where(array == 0, shift * typical_size(array), array * (1 - shift))
+    move_nearby(subject, rng)
     if np.isfinite(subject.outputs()).all():
         nearby = _check_and_narrow(subject, rng, rtol, may_be_on_kinks=False)
     names = tuple(variable.name for variable in subject.variables)
@@ -131,24 +127,35 @@ def _check_and_narrow(
             kinks += _check_point(part, rng, rtol).kinks
         except GradientError as error:
             where = f"It is the first wrong part of {subject.title}."
+            if isinstance(whole, _WrongGradient):
+                where += f"\n  {summary.overview(subject, whole.findings, rtol)}"
             raise GradientError(f"{error}\n  {where}") from None
-    if not isinstance(whole, _Mismatch):
+    if not isinstance(whole, _WrongGradient):
         raise whole
-    if kinks and may_be_on_kinks:
+    if isinstance(whole, _Mismatch) and kinks and may_be_on_kinks:
         # Two kinks can cancel into a straight line, whose slope neither layer can know.
         return Coverage([False] * len(subject.variables), subject.outputs().size)
     raise GradientError(str(whole))
 
 
 @dataclass
-class _Mismatch(GradientError):
-    """A gradient has wrong values. The details take time, so they wait until they are shown."""
+class _WrongGradient(GradientError):
+    """The other arrays and the details take time, so they wait until they are shown."""
 
-    heading: str
-    details: Callable[[], list[str]]
+    subject: Subject
+    findings: Iterator[Finding]
+    rtol: float
+
+    @cached_property
+    def _message(self) -> str:
+        return summary.describe(self.subject, self.findings, self.rtol)
 
     def __str__(self) -> str:
-        return "\n  ".join([self.heading, *self.details()])
+        return self._message
+
+
+class _Mismatch(_WrongGradient):
+    """The first fault is one of values, which kinks can also cause."""
 
 
 def _check_point(subject: Subject, rng: np.random.Generator, rtol: float) -> Coverage:
@@ -158,61 +165,15 @@ def _check_point(subject: Subject, rng: np.random.Generator, rtol: float) -> Cov
             f"{subject.title}: forward gives different results for the same input. Keep its "
             "random generator in an attribute, where the check can rewind it."
         )
-    dy = random_signs(rng, outputs.shape)
-    gradients = subject.gradients(dy)
-    checked, skipped = [], np.zeros(outputs.shape, bool)
-    for index, (variable, gradient) in enumerate(zip(subject.variables, gradients, strict=True)):
-        if not np.isfinite(gradient).all():
-            where = np.argwhere(~np.isfinite(gradient))[0].tolist()
-            fault = f"the gradient for {variable.name} is {gradient[*where]} at {where}"
-            raise GradientError(f"{subject.title}: {fault}.")
-        array, clear = variable.array, False
-        for _ in range(DIRECTIONS):
-            direction = random_signs(rng, array.shape) * step_sizes(array)
-            line = Line(subject.outputs, outputs, array, direction)
-            right, kinks = _check_line(subject, index, line, dy, gradient, rtol)
-            clear, skipped = clear or right, skipped | kinks
-        checked.append(clear)
-    _check_accumulation(subject, dy, gradients[len(subject.moving) :])
-    return Coverage(checked, int(skipped.sum()))
-
-
-def _check_line(
-    subject: Subject, index: int, line: Line, dy: Array, gradient: Array, rtol: float
-) -> tuple[bool, Array]:
-    """Return whether one variable's gradient could be confirmed, and the outputs left out."""
-    verdict, kinks = line.judge(dy, gradient, rtol), np.zeros(dy.shape, bool)
-    if verdict is Verdict.UNCLEAR:
-        kinks = line.kinks()
-        if 1 - kinks.mean() >= LEAST_SHARE:
-            dy = np.where(kinks, 0, dy)
-            gradient = subject.gradients(dy)[index]
-            verdict = line.judge(dy, gradient, rtol)
-    if verdict is Verdict.WRONG:
-        shape = subject.inputs[0].shape
-        rows = [math.prod(shape[:end]) for end in range(1, len(shape) + 1)]
-        heading = f"{subject.title}: the gradient for {subject.variables[index].name} is wrong."
-        raise _Mismatch(heading, lambda: diagnosis.explain(line, dy, gradient, rows, rtol))
-    return verdict is Verdict.RIGHT, kinks
-
-
-def _check_accumulation(subject: Subject, dy: Array, from_zero: list[Array]) -> None:
-    if not from_zero:
-        return
-    start = [np.full_like(gradient, typical_size(gradient)) for gradient in from_zero]
-    count = len(subject.moving)
-    for variable, before, added, after in zip(
-        subject.variables[count:],
-        start,
-        from_zero,
-        subject.gradients(dy, start)[count:],
-        strict=True,
-    ):
-        if norm(after - before - added) > 1e-3 * norm(before) + 1e-12:
-            raise GradientError(
-                f"{subject.title}: the gradient for {variable.name} is overwritten instead of "
-                "accumulated.\n  Hint: use `grad += ...`, so that a layer can be applied twice."
-            )
+    findings, seen = examine(subject, outputs, rng, rtol), []
+    skipped = np.zeros(outputs.shape, bool)
+    for finding in findings:
+        seen.append(finding)
+        if finding.verdict is Verdict.WRONG:
+            kind = _Mismatch if finding.mismatch else _WrongGradient
+            raise kind(subject, itertools.chain(seen, findings), rtol)
+        skipped |= finding.kinks
+    return Coverage([finding.verdict is Verdict.RIGHT for finding in seen], int(skipped.sum()))
 
 
 def _parts(subject: Subject) -> Iterator[Subject]:
