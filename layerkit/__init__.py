@@ -11,15 +11,18 @@ from layerkit import (
     losses,
     metrics,
     models,
+    ops,
     optimizers,
     random,
     regularizers,
     utils,
 )
 from layerkit.core.einsum import einsum
-from layerkit.core.errors import CompileError, CompileWarning, DivergenceError
+from layerkit.core.errors import CompileError, CompileWarning, DivergenceError, NoGradientError
 from layerkit.core.parameter import Parameter
 from layerkit.layers import Input, Layer
+from layerkit.layers.base.gradient_tape import GradientTape
+from layerkit.layers.base.weights import Variable
 from layerkit.models import Model, Sequential
 
 __version__ = "0.1.0"
@@ -28,11 +31,14 @@ __all__ = [
     "CompileError",
     "CompileWarning",
     "DivergenceError",
+    "GradientTape",
     "Input",
     "Layer",
     "Model",
+    "NoGradientError",
     "Parameter",
     "Sequential",
+    "Variable",
     "activations",
     "callbacks",
     "einsum",
@@ -41,6 +47,7 @@ __all__ = [
     "losses",
     "metrics",
     "models",
+    "ops",
     "optimizers",
     "random",
     "regularizers",

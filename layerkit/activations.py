@@ -4,17 +4,31 @@ from typing import Any
 
 from layerkit.core.sandbox import trusted
 from layerkit.layers import Activation
+from layerkit.layers.activations import NAMES
 from layerkit.layers.base.symbolic import Tensor
+
+_ARGUMENTS = {
+    "elu": ["alpha"],
+    "leaky_relu": ["negative_slope"],
+    "relu": ["negative_slope", "max_value", "threshold"],
+    "softmax": ["axis"],
+}
 
 
 class _Function(str):
-    """The name of an activation layer, which can also be called."""
+    """The name of an activation layer, which can also be called, with that layer's arguments."""
 
     @trusted
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Any, *args: Any, **options: Any) -> Any:
+        names = _ARGUMENTS.get(self, ())
+        if len(args) > len(names):
+            raise TypeError(f"{self} takes {len(names)} arguments after x, not {len(args)}.")
+        options |= zip(names, args, strict=False)
         dtype = "float64" if getattr(x, "dtype", None) == "float64" else None
-        name = None if isinstance(x, Tensor) else self  # only a layer in a graph needs a number
-        return Activation(self, dtype=dtype, name=name)(x)
+        layer = NAMES[self](**options, dtype=dtype, name=self)
+        if isinstance(x, Tensor):  # only a layer in a graph needs a name of its own
+            layer = Activation(layer if options else self, dtype=dtype)
+        return layer(x)
 
 
 elu = _Function("elu")
@@ -31,3 +45,10 @@ softmax = _Function("softmax")
 softplus = _Function("softplus")
 swish = _Function("swish")
 tanh = _Function("tanh")
+
+
+def get(identifier: Any) -> Any:
+    """Return the function for a name, or for None. A function or a layer is returned as it is."""
+    if callable(identifier):
+        return identifier
+    return _Function(Activation(identifier, name="activation").activation.name)

@@ -1,37 +1,132 @@
-"""Random bits that are a function of a counter, so that both engines draw the same."""
+"""Random arrays that compile, and are the same on both engines.
+
+`seed` is a `SeedGenerator`, a number for the same array each time, or None for a generator that
+`set_random_seed` resets, and that is not saved with any model.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from statistics import NormalDist
+from typing import Any
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
 
-from layerkit.core.parameter import Array, Parameter
-from layerkit.core.random import generator
+from layerkit.core import special
+from layerkit.core.counters import SeedGenerator, new_stream, random_bits, stream_for
+from layerkit.core.errors import number
+from layerkit.core.parameter import Array
+from layerkit.core.sandbox import trusted
+from layerkit.layers.base.tape import current_tape, plainly
+from layerkit.ops.creating import as_array, followed
+
+__all__ = [
+    "SeedGenerator",
+    "categorical",
+    "dropout",
+    "new_stream",
+    "normal",
+    "randint",
+    "random_bits",
+    "truncated_normal",
+    "uniform",
+]
+
+Seed = SeedGenerator | int | None
+Shape = Sequence[int]
+
+_LEVELS = 2**23  # with half a level added, each is exact in float32
 
 
-def new_stream(seed: int | None = None) -> Array:
-    """Return the two counters from which `random_bits` starts."""
-    return generator(seed).integers(2**32, size=2, dtype=np.uint32)
+@trusted
+def uniform(
+    shape: Shape, minval: Any = 0.0, maxval: Any = 1.0, dtype: Any = None, seed: Seed = None
+) -> Any:
+    """Numbers between minval and maxval."""
+    return _draw(shape, dtype, seed) * (maxval - minval) + minval
 
 
-def random_bits(stream: Parameter, shape: tuple[int, ...]) -> Array:
-    """Draw uniform uint32 numbers by hashing each position with the stream, and advance it.
-
-    These are ordinary array operations, so both engines draw the same numbers.
-    """
-    stream.value += np.array([0x9E3779B9, 0x7F4A7C15], np.uint32)
-    keys = _scramble(stream.value, np.uint32(0))
-    keys ^= keys >> np.uint32(16)
-    position, stride = keys[:1], 1
-    for trailing, size in enumerate(reversed(shape)):
-        offsets = np.arange(size, dtype=np.uint32) * np.uint32(stride % 2**32)
-        position = position + offsets.reshape(size, *[1] * trailing)
-        stride *= size
-    return _scramble(position, keys[1:])
+@trusted
+def normal(
+    shape: Shape, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = None, seed: Seed = None
+) -> Any:
+    """Normally distributed numbers."""
+    return _draw(shape, dtype, seed, _quantile) * stddev + mean
 
 
-def _scramble(bits: Array, key: Array | np.uint32) -> Array:
-    # Two rounds of shift and multiply, with the multipliers of MurmurHash3's finaliser.
-    mixed: Array = bits ^ (bits >> np.uint32(16))
-    mixed *= np.uint32(0x85EBCA6B)
-    mixed ^= mixed >> np.uint32(13)
-    mixed += key
-    mixed *= np.uint32(0xC2B2AE35)
-    return mixed
+@trusted
+def truncated_normal(
+    shape: Shape, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = None, seed: Seed = None
+) -> Any:
+    """The same, within two standard deviations of the mean."""
+    tail = NormalDist().cdf(-2)
+    return _draw(shape, dtype, seed, lambda p: _quantile(tail + p * (1 - 2 * tail))) * stddev + mean
+
+
+@trusted
+def randint(shape: Shape, minval: Any, maxval: Any, dtype: Any = "int32", seed: Seed = None) -> Any:
+    """Whole numbers from minval up to, but not including, maxval."""
+    if isinstance(span := maxval - minval, int) and not 0 < span <= 2**31:
+        raise ValueError(f"maxval - minval must be between 1 and 2**31, not {span}.")
+    bits = _given(plainly(_bits, shape, seed))
+    return ((bits.astype(np.int64) * span >> 32) + minval).astype(dtype)
+
+
+@trusted
+def categorical(logits: Any, num_samples: int, dtype: Any = "int32", seed: Seed = None) -> Any:
+    """Draw class numbers, of shape (..., num_samples), from logits of shape (..., classes)."""
+    reach = np.cumsum(special.softmax(as_array(logits)), axis=-1)[..., None, :]
+    shares = _draw((*reach.shape[:-2], num_samples, 1), reach.dtype, seed)
+    return (shares * reach[..., -1:] > reach).sum(axis=-1).astype(dtype)
+
+
+@trusted
+def dropout(inputs: Any, rate: float, noise_shape: Any = None, seed: Seed = None) -> Any:
+    """Set each element to 0 with probability `rate`, and divide the others by 1 - rate."""
+    x, rate = as_array(inputs), number("rate", rate, below=1)
+    sizes = noise_shape or x.shape
+    shape = [size or x.shape[axis] for axis, size in enumerate(sizes, -len(sizes))]
+    return np.where(_draw(shape, "float32", seed) >= rate, x * (1 / (1 - rate)), 0)
+
+
+def _bits(shape: Shape, seed: Seed) -> Array:
+    if not isinstance(shape, list | tuple) or None in shape:
+        raise ValueError(f"`shape` must be a tuple of numbers, not {shape!r}. Draw inside a layer.")
+    return random_bits(stream_for(seed), tuple(map(int, shape))).reshape(shape)
+
+
+def _draw(shape: Shape, dtype: Any, seed: Seed, shaping: Callable[[Array], Array] = abs) -> Any:
+    """Return `shaping` of uniform numbers, which are never 0 or 1."""
+    if (dtype := np.dtype(dtype or "float32")).kind != "f":
+        raise ValueError(f"These numbers need a float dtype, not {dtype}. See randint.")
+
+    def draw() -> Array:
+        levels = (_bits(shape, seed) >> np.uint32(9)).astype(np.int32).astype(dtype)
+        return shaping((levels + 0.5) * (1 / _LEVELS))
+
+    return _given(plainly(draw))
+
+
+def _given(array: Array) -> Any:
+    if (tape := current_tape()) and tape.call:
+        return tape.call.keep(followed(array))
+    return followed(array)
+
+
+def _quantile(p: Array) -> Any:
+    """Invert the normal distribution function, to 1e-5."""
+    u = 1 / np.sqrt(2 - 2 * np.log(np.minimum(p, 1 - p)))
+    *others, total = _quantile_coefficients()
+    for coefficient in reversed(others):
+        total = total * u + coefficient
+    return np.where(p < 0.5, -total / u, total / u)
+
+
+@functools.cache
+def _quantile_coefficients() -> Any:
+    def scaled(u: Any) -> Any:
+        return np.array([-each * NormalDist().inv_cdf(math.exp(1 - 0.5 / each**2)) for each in u])
+
+    ends = [1 / math.sqrt(2 - 2 * math.log(p)) for p in (0.5 / _LEVELS, 0.5)]
+    return Chebyshev.interpolate(scaled, 7, ends).convert(kind=Polynomial).coef.tolist()

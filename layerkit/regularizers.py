@@ -1,5 +1,6 @@
 """Penalties on weights, which are added to the loss."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -7,16 +8,36 @@ import numpy as np
 from layerkit.core.config import Configurable, resolve
 from layerkit.core.errors import number
 from layerkit.core.parameter import Array
+from layerkit.core.sandbox import trusted
+from layerkit.program.program import constant
+from layerkit.program.scope import plain, pull_back
+from layerkit.program.tracer.stand_in import StandIn, lift
 
 
 class Regularizer(Configurable):
-    """Subclasses define the penalty, `__call__`, and its `gradient`."""
+    """Subclasses define the penalty, `__call__`. Its `gradient` is derived unless they give it."""
 
     def __call__(self, weight: Array) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define __call__(weight).")
 
     def gradient(self, weight: Array) -> Any:
-        raise NotImplementedError(f"{type(self).__name__} must define gradient(weight).")
+        return _derived(self, weight)
+
+
+class FunctionRegularizer(Regularizer):
+    """function(w)."""
+
+    def __init__(self, function: Callable[[Array], Any]) -> None:
+        self.function = function
+
+    def __call__(self, weight: Array) -> Any:
+        return self.function(weight)
+
+
+@trusted
+def _derived(penalty: Regularizer, weight: Array) -> Any:
+    gradient = pull_back(penalty, lift(weight).node, constant(1.0))
+    return np.zeros_like(weight) if gradient is None else plain(StandIn(gradient))
 
 
 class L1L2(Regularizer):
@@ -52,7 +73,9 @@ l1, l2, l1_l2 = L1, L2, L1L2
 
 
 def get(identifier: Any) -> Regularizer | None:
-    """Return the regularizer for a name or an instance, or None for None."""
+    """Return the regularizer for a name, an instance or a function, or None for None."""
     if identifier is None:
         return None
+    if callable(identifier) and not isinstance(identifier, (Regularizer, type)):
+        return FunctionRegularizer(identifier)
     return resolve(identifier, Regularizer, {"l1": L1, "l2": L2, "l1_l2": L1L2})

@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from layerkit.core import checks
+from layerkit.core import checks, special
 from layerkit.core.config import custom_object_scope
 from layerkit.core.parameter import Array
 from layerkit.core.random import set_random_seed
 from layerkit.data.py_dataset import PyDataset
-from layerkit.ops import special
+from layerkit.models.steps import unpack_x_y_sample_weight
 from layerkit.plots import plot_model
 from layerkit.training.cluster import on_dask
 
@@ -20,6 +20,7 @@ __all__ = [
     "plot_model",
     "set_random_seed",
     "to_categorical",
+    "unpack_x_y_sample_weight",
 ]
 
 Sequence = PyDataset  # Keras has both names

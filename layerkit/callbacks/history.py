@@ -27,7 +27,7 @@ class History:
 
     def record(self, first: int, series: Mapping[str, list[Any]], final: Mapping[str, Any]) -> None:
         """Add some epochs. `final` holds the whole logs of the last one."""
-        epochs = list(range(first, first + len(series["loss"])))
+        epochs = list(range(first, first + len(next(iter(series.values())))))
         for name, value in final.items():
             values = [*series.get(name, [None])[:-1], value]
             self.history.setdefault(name, []).extend(values)

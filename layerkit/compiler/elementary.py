@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from layerkit.program.program import Node
-from layerkit.program.tracer.stand_in import StandIn
+from layerkit.program.tracer.stand_in import StandIn, recording
 
 # ln 2 in two parts. The first has so few digits that its multiples are exact.
 LN2_HIGH = 0.693359375
@@ -84,5 +84,6 @@ def expand(node: Node) -> Node:
     """The node in plain arithmetic, if it is one of these functions."""
     if node.op not in FORMULAS:
         return node
-    result: StandIn = FORMULAS[node.op](StandIn(node.args[0]))
+    with recording():
+        result: StandIn = FORMULAS[node.op](StandIn(node.args[0]))
     return result.node

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from layerkit.core.parameter import Array
+from layerkit.core.parameter import Array, Parameter
+from layerkit.core.sandbox import trusted
 
 CHUNK_ELEMENTS = 2**18
 _FEW_ELEMENTS = 24  # Python looks at this many in less time than a call to NumPy takes
@@ -34,9 +35,21 @@ def as_numbers(data: Any, what: str) -> Array:
     return array
 
 
+@trusted
+def as_numbers_or_followed(data: Any, what: str) -> Array:
+    """The same, but a weight gives its value, and an array that is being followed stays so."""
+    data = data.value if isinstance(data, Parameter) else data
+    if hasattr(type(data), "viewed"):
+        return data if data.ndim else data.reshape(1)  # type: ignore[no-any-return]
+    return as_numbers(data, what)
+
+
+@trusted
 def row_weights(sample_weight: Any, rows: int) -> Array:
     """Return a weight for each row, given that or one number for all."""
-    weights = as_numbers(np.atleast_1d(sample_weight), "sample_weight")
+    weights = as_numbers_or_followed(
+        sample_weight if np.ndim(sample_weight) else np.reshape(sample_weight, 1), "sample_weight"
+    )
     if weights.size not in (1, rows):
         raise ValueError(f"sample_weight must have shape () or ({rows},), not {weights.shape}.")
     return np.broadcast_to(weights.reshape(-1), rows)

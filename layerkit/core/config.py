@@ -11,13 +11,15 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 
 from layerkit.core import describing
+from layerkit.core.sandbox import is_recording, seen, trusted
+from layerkit.core.trees import HOLE
 
 Config = dict[str, Any]
 T = TypeVar("T")
 
 _NOT_GIVEN = ...  # a base class's option that `**options` could have held
 
-_BUILT_IN: dict[tuple[str | None, str], type["Configurable"]] = {}  # by module and name
+_BUILT_IN: dict[tuple[str | None, str], Any] = {}  # by module and name
 _custom_objects: ContextVar[Mapping[str, Any] | None] = ContextVar("custom_objects", default=None)
 _shared: ContextVar[dict[int, Any] | None] = ContextVar("shared", default=None)
 
@@ -29,6 +31,7 @@ class Configurable:
     __slots__ = ("__dict__", "__weakref__", "_arguments")
     _arguments: dict[str, tuple[Any, Any]]  # name: (argument, attribute just after construction)
     _not_recorded: ClassVar[frozenset[str]] = frozenset()  # arguments that only set weights
+    _untracked: ClassVar[frozenset[str]] = frozenset()  # attributes that no argument means
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -45,11 +48,14 @@ class Configurable:
         """An attribute with the name of an argument takes its place once it has been changed."""
         current = {}
         for name, (argument, initial) in getattr(self, "_arguments", {}).items():
-            if (now := getattr(self, name, None)) is not initial:
+            if (now := self._attribute(name)) is not initial:
                 current[name] = now
             elif argument is not _NOT_GIVEN:
                 current[name] = argument
         return current
+
+    def _attribute(self, name: str) -> Any:
+        return None if name in self._untracked else getattr(self, name, None)
 
     def get_config(self) -> Config:
         """Return the constructor's arguments as JSON values."""
@@ -57,7 +63,7 @@ class Configurable:
         for name, value in self._current_arguments().items():
             if name.startswith("*"):
                 raise TypeError(f"{type(self).__name__} takes {name}, so it needs a get_config.")
-            now = getattr(self, name, None)
+            now = self._attribute(name)
             config[name] = serialize(now if isinstance(now, Configurable) else value)
         return config
 
@@ -72,6 +78,9 @@ def _recording(constructor: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(constructor)
     def construct(self: Configurable, /, *args: Any, **kwargs: Any) -> None:
+        if is_recording():  # what a step makes for itself is never described
+            is_copy = type(self) is not self.__class__
+            return (seen(constructor) if is_copy else constructor)(self, *args, **kwargs)
         try:
             bound = signature.bind(self, *args, **kwargs)
         except TypeError as error:  # Python would name the base class that `**options` reached
@@ -90,12 +99,12 @@ def _recording(constructor: Callable[..., None]) -> Callable[..., None]:
                 arguments[f"*{name}"] = value
         # The outermost constructor returns last, so its record is the one that stays.
         self._arguments = {
-            name: (value, getattr(self, name, None))
+            name: (value, self._attribute(name))
             for name, value in arguments.items()
             if name not in self._not_recorded
         }
 
-    return construct
+    return trusted(construct)
 
 
 @contextmanager
@@ -137,11 +146,21 @@ def serialize(value: Any) -> Any:
         return {"class_name": "__tuple__", "config": serialize(list(value))}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         return {"class_name": "__array__", "config": [value.tolist(), value.dtype.name]}
-    if isinstance(value, np.dtype):
-        return value.name
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+        return np.dtype(value).name
+    if isinstance(value, slice):
+        return {
+            "class_name": "__slice__",
+            "config": serialize([value.start, value.stop, value.step]),
+        }
+    if value is HOLE or value is ...:
+        return {"class_name": "__symbol__", "config": "hole" if value is HOLE else "..."}
     if inspect.isfunction(value):
+        named = {"class_name": "__function__", "config": value.__name__}
+        if find_op(value.__name__) is value:
+            return named | {"module": "ops"}
         _number(value)
-        return {"class_name": "__function__", "config": value.__name__}
+        return named
     if not isinstance(value, Configurable):
         raise TypeError(f"{value!r} cannot be described in JSON. Give its owner a get_config.")
     described = {
@@ -181,7 +200,11 @@ def _remake(data: Any) -> Any:
             raise ValueError(f"An array in a config must hold numbers, not {one_dtype}.")
         return np.array(config[0], one_dtype)
     if name == "__function__":
-        return _look_up(None, config)
+        return _look_up(data.get("module"), config)
+    if name == "__slice__":
+        return slice(*_remake(config))
+    if name == "__symbol__":
+        return {"hole": HOLE, "...": ...}[config]
     shared = _shared.get()
     assert shared is not None
     if data.get("id") in shared:
@@ -190,6 +213,15 @@ def _remake(data: Any) -> Any:
     if "id" in data:
         shared[data["id"]] = made
     return made
+
+
+def register_op(function: Callable[..., Any]) -> None:
+    """Let descriptions name a function of `lk.ops`."""
+    _BUILT_IN["ops", function.__name__] = function
+
+
+def find_op(name: str) -> Any:
+    return _BUILT_IN.get(("ops", name))
 
 
 def _look_up(module: str | None, name: str) -> Any:
@@ -227,6 +259,7 @@ def resolve(
     )
 
 
+@trusted
 def snake_case(class_name: str) -> str:
     """Return the default name for instances of a class."""
     return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", class_name).lower()

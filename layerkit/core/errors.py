@@ -1,9 +1,13 @@
 """The errors that are layerkit's own, and the checks of arguments that many parts share."""
 
 import importlib
+import linecache
 import math
+import sys
+import traceback
+from collections.abc import Iterable
 from numbers import Integral, Real
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
 
@@ -20,6 +24,10 @@ class CompileError(RuntimeError):
 
 class CompileWarning(UserWarning):
     """A part of the model cannot be compiled, so the model runs on the NumPy engine."""
+
+
+class NoGradientError(TypeError):
+    """A gradient is needed through an operation that has none."""
 
 
 class NotBuiltError(ValueError, AttributeError):
@@ -56,3 +64,12 @@ def import_extra(module: str, extra: str) -> ModuleType:
     except ImportError as error:
         package = module.partition(".")[0]
         raise ImportError(f"This needs {package}: install layerkit's '{extra}' extra.") from error
+
+
+def users_line(frames: Iterable[tuple[FrameType, int]] | None = None) -> str:
+    """Name and quote the first line, by default on the stack, that is not ours or NumPy's."""
+    for frame, line in traceback.walk_stack(sys._getframe()) if frames is None else frames:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in ("layerkit", "numpy"):
+            text = linecache.getline(file := frame.f_code.co_filename, line).strip()
+            return f"{file}, line {line}" + f": {text}" * bool(text)
+    return ""

@@ -1,10 +1,15 @@
 """An array that outlives a step: a weight, a moving average, a counter."""
 
 import math
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from layerkit.core.trees import mapped
 
 Array = NDArray[Any]
 
@@ -19,22 +24,21 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
-class _Assigned:
-    """Makes `=` copy into the array. Having no `__get__`, it reads as quickly as any attribute."""
-
-    def __set__(self, parameter: "Parameter", new: ArrayLike) -> None:
-        if new is not parameter.value:  # `value += step` has already written in place
-            parameter.assign(new)
+# If set, it gives what `value` reads. That is how gradients find the weights.
+READER: ContextVar[Callable[["Parameter"], Any] | None] = ContextVar("reader", default=None)
 
 
-class Parameter:
+class Parameter(NDArrayOperatorsMixin):
     """A named array, `value`, and the gradient of the loss with respect to it, `grad`.
 
-    The memory behind `value` never moves: assigning to `value` copies into it. So machine code
-    that holds its address always sees the current numbers.
+    In arithmetic and in NumPy's functions it stands for its value.
+
+    Attributes:
+        array: The memory behind `value`. It never moves: assigning to `value` copies into it. So
+            machine code that holds its address always sees the current numbers.
     """
 
-    value: Array = _Assigned()  # type: ignore[assignment]
+    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
 
     def __init__(self, value: ArrayLike, name: str = "parameter", trainable: bool = True) -> None:
         self.name = name
@@ -44,8 +48,18 @@ class Parameter:
 
     def move_to(self, initial: Array) -> None:
         """Take new memory, with these contents and their dtype. No machine code may have run."""
-        vars(self)["value"] = aligned_zeros(initial.shape, initial.dtype)
-        self.value[...] = initial
+        self.array = aligned_zeros(initial.shape, initial.dtype)
+        self.array[...] = initial
+
+    @property
+    def value(self) -> Array:
+        reader = READER.get()
+        return self.array if reader is None else reader(self)
+
+    @value.setter
+    def value(self, new: ArrayLike) -> None:
+        if new is not self.value:  # `value += step` has already written in place
+            self.assign(new)
 
     @property
     def grad(self) -> Array:
@@ -61,11 +75,19 @@ class Parameter:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.value.shape
+        return self.array.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.array.ndim
+
+    @property
+    def T(self) -> Array:
+        return self.value.T
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.value.dtype
+        return self.array.dtype
 
     def assign(self, new: ArrayLike) -> None:
         """Overwrite the value with an array of the same shape."""
@@ -74,7 +96,13 @@ class Parameter:
                 f"'{self.name}' has shape {self.shape}, so it cannot take a value of shape "
                 f"{np.shape(new)}."
             )
-        self.value[...] = new
+        self.value[...] = _plain(new)
+
+    def assign_add(self, change: ArrayLike) -> None:
+        self.assign(self.value + change)
+
+    def assign_sub(self, change: ArrayLike) -> None:
+        self.assign(self.value - change)
 
     def clear_grad(self) -> None:
         """Release the gradient. It is zero when next read."""
@@ -82,16 +110,41 @@ class Parameter:
 
     def numpy(self) -> Array:
         """Return a copy of the value."""
-        return self.value.copy()
+        return self.array.copy()
 
-    def __array__(self, *args: Any, **kwargs: Any) -> Any:
-        raise TypeError(f"{self} is not an array. Use its `.value`, or `.numpy()` for a copy.")
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return np.array(self.value, dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        result = self.__array_function__(getattr(ufunc, method), (), args, options)
+        return self if options.get("out", (None,))[0] is self else result
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        return function(*mapped(_plain, args), **mapped(_plain, options))
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.value[key]
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __int__(self) -> int:
+        return int(self.value)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.value, self.name, self.trainable)
+        return _remade, (type(self), self.array, self.name, self.trainable)
 
     def __repr__(self) -> str:
         return f"<Parameter '{self.name}' shape={self.shape} dtype={self.dtype}>"
+
+
+def _plain(thing: Any) -> Any:
+    return thing.value if isinstance(thing, Parameter) else thing
+
+
+def _remade(kind: type[Parameter], *arguments: Any) -> Parameter:
+    Parameter.__init__(made := kind.__new__(kind), *arguments)
+    return made
 
 
 class Statistic(Parameter):
@@ -123,4 +176,4 @@ class Statistic(Parameter):
         self.share.value = share
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.value, self.name, self.neutral), {"share": self.share}
+        return type(self), (self.array, self.name, self.neutral), {"share": self.share}

@@ -4,6 +4,7 @@ A step passes each layer, loss, metric, optimizer and weight through `seen`. On 
 nothing. `engines/copies.py` has the other side.
 """
 
+import functools
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -31,3 +32,14 @@ def seen(thing: T) -> T:
 @trusted
 def is_recording() -> bool:
     return COPIER.get() is not None
+
+
+def on_originals(function: Callable[[Any], T]) -> Callable[[Any], T]:
+    """Have a recording run a search of an object on the real one, and guard only the result."""
+
+    @functools.wraps(function)
+    def search(thing: Any) -> T:
+        copier: Any = COPIER.get()
+        return function(thing) if copier is None else copier.searched(function, thing)
+
+    return trusted(search)

@@ -19,9 +19,11 @@ def is_unused() -> bool:
         return False
     frame: FrameType | None = sys._getframe(2)
     while frame and frame is not last:
-        passes_on = frame.f_globals is last.f_globals or (
-            frame.f_code.co_name == "backward" and _returns_next(frame.f_code, frame.f_lasti)
-        )
+        name = frame.f_code.co_name
+        if frame.f_globals.get("__package__") == last.f_globals["__package__"]:
+            passes_on = name in ("pop", "backward")  # the tape's own
+        else:
+            passes_on = name == "backward" and _returns_next(frame.f_code, frame.f_lasti)
         frame = frame.f_back if passes_on else None
     return frame is last
 

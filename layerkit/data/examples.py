@@ -24,6 +24,8 @@ class ExampleReader:
         prefix: What errors put before "x" and "y".
     """
 
+    form = None
+
     def __init__(
         self,
         inputs: InputReader,

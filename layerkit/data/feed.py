@@ -3,7 +3,7 @@
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Generator
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -35,12 +35,22 @@ class Feed(ABC):
         steps: Batches in an epoch, or None if that is unknown.
         most_epochs: How many one `visit` can cover.
         multi_label: The outputs for which a row has been seen to have no label, or several.
+        form: How a model's own steps are to be given the arrays.
     """
 
     steps: int | None
     size: int = DEFAULT_SIZE
     most_epochs: int = 1
     multi_label: set[int]
+    form: Any = None
+
+    def shaped(self, form: Any) -> Self:
+        self.form = form
+        return self
+
+    @abstractmethod
+    def sample(self) -> list[Array]:
+        """Return the first batch, without using it up."""
 
     @abstractmethod
     def visit(self, first: int = 0, epochs: int = 1, one_by_one: bool = False) -> Generator[Rows]:
@@ -86,6 +96,9 @@ class ArrayFeed(Feed):
     def visit(self, first: int = 0, epochs: int = 1, one_by_one: bool = False) -> Generator[Rows]:
         order = draw(self.pool, self.rows, self.shuffle, self.shuffler, first, epochs)
         yield Rows(self.arrays, order, self.size)
+
+    def sample(self) -> list[Array]:
+        return [array[np.resize(self.pool, self.size)] for array in self.arrays]
 
     def checksum(self) -> int:
         rows = self.pool[:: len(self.pool) // 16 + 1]

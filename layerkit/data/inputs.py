@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,9 +20,16 @@ if TYPE_CHECKING:
 
 
 class InputReader:
-    """Checks shapes, values and table indices, and matches data frames' columns by name."""
+    """Checks shapes, values and table indices, and matches data frames' columns by name.
 
-    def __init__(self, ports: Ports, graph: Graph) -> None:
+    Args:
+        widen: Is shown arrays of other lengths first, if the model may take them.
+    """
+
+    def __init__(
+        self, ports: Ports, graph: Graph, widen: Callable[[list[Array]], None] | None
+    ) -> None:
+        self.widen = widen
         self.names, self.graph, self.dtype = ports.names, graph, graph.dtype.name
         self.tensors, self.shapes = ports.tensors, [tensor.shape for tensor in ports.tensors]
         self.lookups = lookups_in(graph)
@@ -54,17 +61,23 @@ class InputReader:
             layer.require_statistics()
         self._unchecked = []
         labels = self._labels(what)
-        arrays = []
-        for item, shape, names, label in zip(
-            self._items(x, what), self.shapes, self._expected(), labels, strict=True
-        ):
-            array = checks.as_numbers(checks.by_name(item, names, label), label)
-            if (fitted := checks.fit_shape(array.shape, shape)) is None:
+        arrays = [
+            checks.as_numbers(checks.by_name(item, names, label), label)
+            for item, names, label in zip(
+                self._items(x, what), self._expected(), labels, strict=True
+            )
+        ]
+        for number, (array, label) in enumerate(zip(arrays, labels, strict=True)):
+            shape = self.shapes[number]
+            if self.widen and array.ndim == len(shape) and not checks.fit_shape(array.shape, shape):
+                self.widen(arrays)
+                self.shapes = [tensor.shape for tensor in self.tensors]
+            if (fitted := checks.fit_shape(array.shape, self.shapes[number])) is None:
                 hint = " For one example, pass x[None]." if array.shape == shape[1:] else ""
                 raise ValueError(
                     f"{label} has shape {array.shape}, but the model takes {shape}.{hint}"
                 )
-            arrays.append(array.reshape(fitted))
+            arrays[number] = array.reshape(fitted)
         if len({len(array) for array in arrays}) > 1:
             counts = {label: len(array) for label, array in zip(labels, arrays, strict=True)}
             raise ValueError(f"The inputs have different numbers of rows: {counts}.")

@@ -30,6 +30,7 @@ def check_lookup(graph: Graph, lookup: Operation, arrays: list[Array], labels: l
         return
     trial = _Trial(graph, lookup)
     step = max(1, checks.CHUNK_ELEMENTS // graph.widest())
+    step = min(step, 1024) if graph.is_derived else step  # whose insides may be much wider
     for first in range(0, len(arrays[0]), step):
         trial.run([np.array(array[first : first + step]) for array in arrays], first)
 

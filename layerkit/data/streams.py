@@ -35,6 +35,10 @@ class StreamFeed(Feed):
     def require_epochs(self, count: int) -> None:
         self.source.require_epochs(count)
 
+    def sample(self) -> list[Array]:
+        arrays = self.gatherer.arrange(self.source.peek())
+        return arrays + self.check(arrays, self.multi_label)
+
     def visit(self, first: int = 0, epochs: int = 1, one_by_one: bool = False) -> Generator[Rows]:
         with closing(self.source.begin(first, self.shuffle, self.shuffler)) as batches:
             for run in self.gatherer.runs(batches, 1 if one_by_one else BUFFER_BATCHES):

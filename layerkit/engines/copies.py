@@ -19,11 +19,13 @@ import numpy as np
 
 from layerkit.core.config import Configurable
 from layerkit.core.parameter import Array, Parameter
+from layerkit.core.sandbox import COPIER
 from layerkit.engines.guards import Guards
 from layerkit.engines.known import adds_nothing, is_known
 from layerkit.engines.shadows import Shadow, introspection, items_of, original, shadow_of
+from layerkit.program.evaluate import value_of
 from layerkit.program.program import Node
-from layerkit.program.tracer.stand_in import StandIn
+from layerkit.program.tracer.stand_in import StandIn, lift
 
 _CONTAINERS = list, set, deque, dict, OrderedDict, defaultdict, Counter
 _CACHED_FUNCTION = type(functools.cache(len))
@@ -64,6 +66,16 @@ class Copier:
         self.guards.add("{1}({2}()) == {3}", thing, _ids_in, read, _ids_in(now), now)
         return made
 
+    def searched(self, function: Callable[[Any], list[Any]], thing: Any) -> list[Any]:
+        """See `on_originals`."""
+        real, token = original(thing), COPIER.set(None)
+        try:
+            found = function(real)
+        finally:
+            COPIER.reset(token)
+        self.guards.add(f"{{1}}({{0}}) == {{2}} and {id(function)}", real, function, found)
+        return list(map(self, found))
+
     def changed_parts(self) -> list[object]:
         """Return the layer or other part that reached each copy which has been changed since."""
         return [part for read, old, part in self._watched if [*map(id, read())] != [*map(id, old)]]
@@ -86,6 +98,11 @@ class Copier:
             return getattr(kind, "_make", kind)(map(self, thing))
         if kind in (np.ndarray, np.memmap) and not thing.dtype.hasobject:
             return self._array(thing)
+        if kind is StandIn:  # from `convert_to_tensor`, outside the step
+            self.guards.add_value("{0}.memory.node", thing, thing.memory.node)
+            made = lift(value_of(thing.node))
+            self.watch(lambda: [made.memory.node])
+            return made
         if issubclass(kind, Parameter):
             return self._parameter(thing)
         if kind is MethodType:
@@ -134,7 +151,7 @@ class Copier:
     def _parameter(self, thing: Parameter) -> Parameter:
         node = Node("input", (), thing.shape, thing.dtype)
         self.parameters[thing] = node, (value := StandIn(node))
-        self._copies[id(value)] = thing.value, value
+        self._copies[id(value)] = thing.array, value
 
         def read(name: str) -> Any:  # guards only what the step asks for
             self.guards.add_value(f"getattr({{0}}, {name!r}, None)", thing, vars(thing).get(name))
@@ -144,8 +161,8 @@ class Copier:
         kind: Any = type(thing)
         made: Parameter = object.__new__(_reading_on_demand(kind))
         attributes = vars(self._keep(thing, made))
-        attributes |= {k: read(k) for k in vars(thing) if k != "value" and hasattr(kind, k)}
-        attributes |= {"value": value, "_grad": None, "_read": read}
+        attributes |= {k: read(k) for k in vars(thing) if hasattr(kind, k)}
+        attributes |= {"array": value, "_grad": None, "_read": read}
         self.watch(lambda: [item for name, item in attributes.items() if name != "_grad"])
         return made
 

@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from layerkit.graph.graph import Graph
+    from layerkit.layers import Layer
     from layerkit.program.program import Program
+
+DERIVED_LAYER = 1.5e-4  # seconds for a forward and a backward pass on stand-ins
 
 
 class Cost(NamedTuple):
@@ -26,11 +29,20 @@ class Cost(NamedTuple):
         weights = sum(layer.count_params() for layer in graph.layers)
         share, calls = 1 if trains else 1 / 3, 40e-6 + 15e-6 * len(graph.operations)
         each_row = share * 1e-10 * graph.work_per_row()
-        recording = share * (1e-3 + 1.2e-3 * len(graph.operations))
-        return cls(share * calls + trains * 3e-9 * weights, each_row, recording)
+        derived = sum(len(each.layer.family()) for each in graph.operations if each.is_derived)
+        recording = share * (1e-3 + 1.2e-3 * (len(graph.operations) + derived))
+        each_step = share * (calls + DERIVED_LAYER * derived) + trains * 3e-9 * weights
+        return cls(each_step, each_row, recording)
 
     @classmethod
-    def of_program(cls, program: Program) -> Cost:
+    def of_layer(cls, model: Layer, trains: bool) -> Cost:
+        """The same for a step of a model's own, of which only the layers are known."""
+        share, count, weights = 1 if trains else 1 / 3, len(model.family()), model.count_params()
+        each_step = share * DERIVED_LAYER * (count + 2) + trains * 3e-9 * weights
+        return cls(each_step, share * 1e-10 * weights, share * 2e-3 * (count + 2))
+
+    @classmethod
+    def of_program(cls, program: Program, is_derived: bool) -> Cost:
         """This errs towards a quick NumPy and a slow compiler, and so towards compiling late."""
         nodes = [node for node in program.nodes() if node.op not in ("input", "constant", "view")]
         summed = {node.args[0] for node in nodes if node.op == "reduce"}
@@ -44,4 +56,9 @@ class Cost(NamedTuple):
         # Writes into parts of an array, such as a window's taps, are the slowest to put in order.
         writes = sum(node.op == "update" for node in nodes)
         compiling = 0.03 + (3e-4 + 4e-8 * count) * count + (3e-3 + 5e-5 * writes) * writes
-        return cls(1e-5 + 1e-6 * count, arithmetic / rows, 1e-3 + 3.5e-5 * count, compiling)
+        return cls(
+            1e-5 + (4e-6 if is_derived else 1e-6) * count,
+            arithmetic / rows,
+            1e-3 + 3.5e-5 * count,
+            compiling,
+        )

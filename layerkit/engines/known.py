@@ -13,6 +13,7 @@ import numpy as np
 
 from layerkit.core.parameter import Parameter
 from layerkit.core.sandbox import TRUSTED
+from layerkit.graph.graph import Graph  # which is replaced, and never changed
 
 _VALUES = (
     *(int, float, complex, str, bytes, range, slice, types.NoneType, types.EllipsisType, enum.Enum),
@@ -34,11 +35,18 @@ _FUNCTIONS |= {id(vars(builtins)[name]) for name in _BUILT_INS.split()}
 
 def is_known(thing: Any) -> bool:
     kind = type(thing)
-    if kind is object or id(thing) in _FUNCTIONS or issubclass(kind, logging.Logger):
+    if (
+        kind is object
+        or kind is Graph
+        or id(thing) in _FUNCTIONS
+        or issubclass(kind, logging.Logger)
+    ):
         return True
     if issubclass(kind, _VALUES):
         return kind.__module__ == "builtins" or adds_nothing(kind)
-    if issubclass(kind, type) and issubclass(thing, (BaseException, Parameter)):
+    if issubclass(kind, type) and (
+        issubclass(thing, (BaseException, Parameter)) or thing in TRUSTED
+    ):
         return True
     if issubclass(kind, type) and issubclass(thing, (enum.Enum, tuple)):
         return adds_nothing(thing)

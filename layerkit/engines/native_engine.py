@@ -71,7 +71,7 @@ def code_for(
                 )
             except Exception as error:
                 raise CompileError(f"The compiler failed on this model: {error!r}.") from None
-        state = [*settings, *(parameter.value for parameter in recording.parameters)]
+        state = [*settings, *(parameter.array for parameter in recording.parameters)]
         recording.executables[form] = executable
         recording.codes[form] = Code(executable, recording.rows, step.results, state, [])
     return recording.codes[form]  # type: ignore[no-any-return]

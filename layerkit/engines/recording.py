@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from layerkit.core.errors import CompileError
+from layerkit.core.errors import CompileError, users_line
 from layerkit.core.parameter import Array, Parameter
 from layerkit.core.sandbox import COPIER
 from layerkit.engines.copies import Copier, innermost_part
@@ -16,7 +16,7 @@ from layerkit.engines.guards import Guards
 from layerkit.engines.shadows import STATE
 from layerkit.program.program import Program, UnsupportedError
 from layerkit.program.settings import as_inputs, changed_constants
-from layerkit.program.tracer import Signature, trace
+from layerkit.program.tracer import Signature, trace, without_marks
 
 
 @dataclass(eq=False)
@@ -24,6 +24,7 @@ class Recording:
     """A program, whose inputs are these parameters and then the batch.
 
     Attributes:
+        is_derived: Whether NumPy runs some of it on stand-ins, which is slow.
         changing: The places of its constants that have been seen to change.
         executables, codes: What the native engine has made of it.
     """
@@ -31,6 +32,7 @@ class Recording:
     program: Program
     parameters: list[Parameter]
     guards: Guards
+    is_derived: bool
     changing: set[int] = field(default_factory=set)
     executables: dict[Hashable, Any] = field(default_factory=dict)
     codes: dict[Hashable, Any] = field(default_factory=dict)
@@ -63,26 +65,30 @@ def record(function: Callable[[list[Array]], list[Array]], batch: Signature) -> 
         traced = trace(function, batch)
         updates = [stand_in.node for _, stand_in in copier.parameters.values()]
     except Exception as error:
-        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        frames = list(traceback.walk_tb(error.__traceback__))[::-1]
         cause = error.__cause__ or error  # NumPy wraps some errors in its own
-        reason = cause if isinstance(cause, UnsupportedError) else f"recording it raised {error!r}"
-        raise _refusal(innermost_part(reversed(frames)), reason, copier) from error
+        reason: object = (
+            cause if isinstance(cause, UnsupportedError) else f"recording it raised {error!r}"
+        )
+        reason = f"{reason} ({line})" if (line := users_line(frames)) else reason
+        raise _refusal(innermost_part(frame for frame, _ in frames), reason, copier) from error
     finally:
         COPIER.reset(token)
     for part in copier.changed_parts():
         raise _refusal(part, STATE, copier)
     inputs = [node for node, _ in copier.parameters.values()]
+    program = Program((*inputs, *traced.inputs), (*updates, *traced.updates), traced.results)
+    program, is_derived = without_marks(program)
     written = [
         p for p, old, new in zip(copier.parameters, inputs, updates, strict=True) if old != new
     ]
     for array, part in copier.arrays:
-        if any(np.may_share_memory(array, parameter.value) for parameter in written):
+        if any(np.may_share_memory(array, parameter.array) for parameter in written):
             reason = "it keeps a weight's array from earlier (read weight.value each time)"
             raise _refusal(part, reason, copier)
-    program = Program((*inputs, *traced.inputs), (*updates, *traced.updates), traced.results)
     for position, node in enumerate(program.inputs):
         node.detail = position
-    return Recording(program, list(copier.parameters), copier.guards)
+    return Recording(program, list(copier.parameters), copier.guards, is_derived)
 
 
 def _refusal(part: Any, reason: object, copier: Copier) -> CompileError:

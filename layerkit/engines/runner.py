@@ -241,7 +241,7 @@ class Runner:
         if (largest := account.largest) and largest.guards.covers(new.guards):
             new.guards = largest.guards
         if largest is None or rows >= largest.rows:
-            account.largest, account.cost = new, Cost.of_program(new.program)
+            account.largest, account.cost = new, Cost.of_program(new.program, new.is_derived)
             self.guess = self.guess._replace(recording=account.cost.recording)
         account.recordings[rows] = new
         return new

@@ -9,11 +9,11 @@ from sklearn.utils import check_array
 from sklearn.utils.multiclass import type_of_target
 
 from layerkit import losses
+from layerkit.core import special
 from layerkit.core.parameter import Array
 from layerkit.estimators.base import NetEstimator
 from layerkit.graph.endings import ending
 from layerkit.models import Model
-from layerkit.ops import special
 
 
 class NetClassifier(ClassifierMixin, NetEstimator):  # type: ignore[misc]

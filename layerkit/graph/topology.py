@@ -5,6 +5,8 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from layerkit.core import trees
+from layerkit.core.trees import HOLE
 from layerkit.layers import Input, InputLayer, Layer
 from layerkit.layers.base.symbolic import Application, Tensor, listed
 
@@ -142,9 +144,10 @@ class Topology:
                 {
                     "layer": position[application.layer],
                     "inputs": [number[tensor] for tensor in application.inputs],
-                    "takes_list": application.takes_list,
+                    "takes_list": isinstance(application.form[0][0], list),
                     "training": application.training,
                 }
+                | ({} if _is_plain(application) else {"arguments": application.form})
                 for application in self.applications
             ],
             "outputs": [number[tensor] for tensor in self.outputs.tensors],
@@ -159,15 +162,23 @@ def rebuild(description: Mapping[str, Any]) -> tuple[Any, ...]:
     tensors = list(inputs)
     for entry in description["nodes"]:
         sources = [tensors[index] for index in entry["inputs"]]
-        application = Application(
-            description["layers"][entry["layer"]], sources, entry["takes_list"], entry["training"]
-        )
+        plain: Any = ([HOLE] * len(sources) if entry["takes_list"] else HOLE,), {}
+        args, options = trees.filled(entry.get("arguments", plain), sources)
+        layer = description["layers"][entry["layer"]]
+        application = Application(layer, args, options, entry["training"])
         application.layer._connect(application)
         tensors += application.outputs
     outputs = [tensors[index] for index in description["outputs"]]
     kinds = [OrderedDict if flag else dict for flag in description.get("ordered_dicts", (0, 0))]
     keys = description["input_keys"], description["output_keys"]
     return tuple(map(_keyed, kinds, keys, (inputs, outputs)))
+
+
+def _is_plain(application: Application) -> bool:
+    """Whether the layer was given one tensor, or one list of them, and nothing else."""
+    (first, *others), options = application.form
+    items = first if type(first) is list else [first]
+    return not others and not options and all(item is HOLE for item in items)
 
 
 def _keyed(kind: type, keys: list[str] | None, tensors: list[Tensor]) -> Any:

@@ -19,6 +19,7 @@ from layerkit.layers.convolution import Conv1D, Conv2D
 from layerkit.layers.dense import Dense
 from layerkit.layers.dropout import Dropout
 from layerkit.layers.embedding import Embedding
+from layerkit.layers.functions import Lambda
 from layerkit.layers.input import Input, InputLayer
 from layerkit.layers.layer import Layer
 from layerkit.layers.merging import (
@@ -92,6 +93,7 @@ __all__ = [
     "Identity",
     "Input",
     "InputLayer",
+    "Lambda",
     "Layer",
     "LayerNormalization",
     "LeakyReLU",

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from layerkit.core import special
 from layerkit.core.config import resolve
 from layerkit.core.errors import number
 from layerkit.core.parameter import Array
+from layerkit.layers.functions import Lambda
 from layerkit.layers.layer import Layer
-from layerkit.ops import special
 
 
 class Identity(Layer):
@@ -191,14 +192,14 @@ class Exponential(Layer):
         return dy * self.y
 
 
-_NAMES: dict[str, Callable[..., Layer]] = {
+NAMES: dict[str, Callable[..., Layer]] = {
     "linear": Identity,
     "sigmoid": Sigmoid,
     "tanh": Tanh,
     "softmax": Softmax,
     "relu": ReLU,
     "relu6": functools.partial(ReLU, 6.0),
-    "leaky_relu": functools.partial(LeakyReLU, 0.2),
+    "leaky_relu": functools.partial(LeakyReLU, negative_slope=0.2),
     "elu": ELU,
     "selu": SELU,
     "gelu": GELU,
@@ -216,7 +217,9 @@ class _ByName:
         if type(identifier) is Activation:
             identifier = identifier.activation
         # A fixed name leaves the numbering of users' own layers as it is in Keras.
-        makers = {name: functools.partial(make, name=name) for name, make in _NAMES.items()}
+        makers = {name: functools.partial(make, name=name) for name, make in NAMES.items()}
+        if callable(identifier) and not isinstance(identifier, str | Layer | type):
+            identifier = Lambda(identifier, name=getattr(identifier, "__name__", "").strip("<>"))
         chosen = "linear" if identifier is None else identifier
         vars(layer)["activation"] = resolve(chosen, Layer, makers, kind="activation")
 

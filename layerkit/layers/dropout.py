@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from layerkit import random
+from layerkit.core.counters import new_stream, random_bits
 from layerkit.core.errors import number
 from layerkit.core.parameter import Array
 from layerkit.layers.layer import Layer
@@ -32,7 +32,7 @@ class Dropout(Layer):
         self.rate = number("rate", rate, below=1)
         self.noise_shape = noise_shape
         self.seed = seed
-        self.stream = self.add_counter(random.new_stream(seed), "stream")
+        self.stream = self.add_counter(new_stream(seed), "stream")
 
     def forward(self, x: Array, training: bool = False) -> Any:
         self.mask: Array | None = None
@@ -42,7 +42,7 @@ class Dropout(Layer):
         shape = tuple(size or x.shape[axis] for axis, size in enumerate(sizes, -len(sizes)))
         if self.noise_shape and np.broadcast_shapes(shape, x.shape) != x.shape:
             raise ValueError(f"A mask of shape {shape} does not fit input of shape {x.shape}.")
-        kept = random.random_bits(self.stream, shape) >= np.uint32(self.rate * 2**32)
+        kept = random_bits(self.stream, shape) >= np.uint32(self.rate * 2**32)
         self.mask = kept.astype(x.dtype) * (1 / (1 - self.rate))
         return x * self.mask
 

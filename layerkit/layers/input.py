@@ -25,7 +25,7 @@ class InputLayer(Layer):
         given = np.dtype(dtype or "float32").name
         super().__init__(name=name, dtype=given if given == "float64" else None)
         sizes = [None if size is None else whole_number("shape", size) for size in shape]
-        application = self._applications[0] = Application(self, [])
+        application = self._applications[0] = Application(self)
         self._tensor = Tensor((None, *sizes), given, application)  # which keeps that alive
         application.outputs = [self._tensor]
         self.built = True

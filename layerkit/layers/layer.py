@@ -2,14 +2,20 @@
 
 from typing import Any
 
+from layerkit.core import trees
+from layerkit.core.sandbox import trusted
+from layerkit.layers.base import wrapping
+from layerkit.layers.base.tape import AddedLoss, current_tape
 from layerkit.layers.base.wiring import Wired
+from layerkit.program.tracer.stand_in import lift
 
 
 class Layer(Wired):
     """A function of a batch, with its own derivative.
 
-    A subclass defines `forward` and `backward`, and `build` if it has weights. Calling a layer
-    builds it if need be, and runs `forward` on arrays or joins it to symbolic tensors.
+    A subclass defines `forward` or Keras's `call`, and `build` if it has weights. It may define
+    `backward` too, which is otherwise derived. Calling a layer builds it if need be, and runs it on
+    arrays or joins it to symbolic tensors.
 
     Args:
         name: By default, the class's name and a number.
@@ -23,15 +29,36 @@ class Layer(Wired):
         """Create the weights with `add_weight`. The shape starts with None, for the batch."""
 
     def forward(self, x: Any, training: bool = False) -> Any:
-        """Return the output for a batch, and cache on `self` what `backward` needs."""
-        raise NotImplementedError(f"{type(self).__name__} must define forward(x, training=False).")
+        """Return the output for a batch, and cache on `self` what your own `backward` needs."""
+        raise NotImplementedError(f"{type(self).__name__} must define call(x) or forward(x).")
 
-    def backward(self, dy: Any) -> Any:
-        """Given the gradient for the output, add to each weight's `grad`, and return x's.
+    backward: Any = wrapping.derived_backward
 
-        It sees the cache of the last `forward` that no `backward` has answered yet.
-        """
-        raise NotImplementedError(f"{type(self).__name__} must define backward(dy).")
+    def call(self, *args: Any, **options: Any) -> Any:
+        """Keras's name for `forward`."""
+        return wrapping.inherited_forward(self)(*args, **options)
+
+    @trusted
+    def add_loss(self, loss: Any) -> None:
+        """From `call`, add the sum of these numbers to the model's loss."""
+        if not (tape := current_tape()) or not tape.follows:
+            raise TypeError(
+                f"'{self.name}' can call add_loss only inside `call`, or inside a `forward` that "
+                "has no `backward`. For a penalty on a weight, give add_weight a regularizer."
+            )
+        tape.added += [AddedLoss(self, lift(each).sum()) for each in trees.leaves(loss)]
+
+    @property
+    def losses(self) -> list[Any]:
+        """What the last call gave to `add_loss`, here or inside, and then the penalties."""
+        penalties = [penalty(weight.value) for weight, penalty in self.penalties()]
+        return _added_by(self, self.family()) + penalties
+
+    @trusted
+    def forward_arrays(self) -> list[Any]:
+        """For `backward`: the arrays that `forward` was given, then got from layers or `random`."""
+        tape = current_tape()
+        return list((tape.call if tape and tape.running is self else self._last_call).arrays)
 
     def squashing(self, ndim: int) -> str | None:
         """Optional: "sigmoid", or "softmax" on the last of `ndim` axes, if `forward` is that.
@@ -43,3 +70,9 @@ class Layer(Wired):
     def final_activation(self) -> "Layer | None":
         """Optional: the sublayer whose output `forward` returns. It is checked against the loss."""
         return None
+
+
+@trusted
+def _added_by(layer: Layer, family: list[Layer]) -> list[Any]:
+    added = tape.added if (tape := current_tape()) else getattr(layer, "_last_added", ())
+    return [each.value for each in added if each.layer in family]

@@ -10,6 +10,8 @@ from layerkit.layers.layer import Layer
 class Reshape(Layer):
     """(batch, ...) to (batch, *target_shape), in which one size may be -1."""
 
+    _reshapes = True  # so a cross-entropy still finds the logits
+
     def __init__(self, target_shape: Sequence[int], **options: Any) -> None:
         super().__init__(**options)
         self.target_shape = tuple(target_shape)

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from layerkit.core.errors import one_of, whole_number
 from layerkit.core.parameter import Array
 from layerkit.core.unused import is_unused
-from layerkit.layers.base.symbolic import Shape
+from layerkit.layers.base.symbolic import Tensor
 from layerkit.layers.layer import Layer
 
 Sizes = tuple[int, ...]
@@ -115,13 +115,14 @@ class Windowed(Layer):
     def window(self) -> Window:
         raise NotImplementedError
 
-    def _output_shapes(self, input_shape: Any) -> list[Shape]:
+    def _results(self, args: Any, options: Any) -> Any:
         """Try each free axis at the window's own length: the usual trial may be too short."""
-        check_rank(input_shape, self.rank)
-        batch, *space, channels = input_shape
+        check_rank(shape := getattr(args[0], "shape", args[0]), self.rank)
+        batch, *space, channels = shape
         trial = (
             span if n is None else n for n, span in zip(space, self.window.spans(), strict=True)
         )
-        ((_, *positions, outputs),) = super()._output_shapes((batch, *trial, channels))
+        x = Tensor((batch, *trial, channels), args[0].dtype)
+        _, *positions, outputs = super()._results((x, *args[1:]), options).shape
         known = (None if n is None else count for n, count in zip(space, positions, strict=True))
-        return [(None, *known, outputs)]
+        return Tensor((None, *known, outputs), self.dtype)

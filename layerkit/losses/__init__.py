@@ -1,12 +1,12 @@
 """Losses: layers that take targets and predictions, and return one number for each example."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import ArrayLike
 
 from layerkit.core.config import resolve
+from layerkit.core.sandbox import trusted
 from layerkit.losses.crossentropy import (
     BinaryCrossentropy,
     CategoricalCrossentropy,
@@ -20,12 +20,13 @@ from layerkit.losses.distances import (
     MeanSquaredError,
     Poisson,
 )
-from layerkit.losses.loss import Loss
+from layerkit.losses.loss import FunctionLoss, Loss
 
 __all__ = [
     "BinaryCrossentropy",
     "CategoricalCrossentropy",
     "Crossentropy",
+    "FunctionLoss",
     "Huber",
     "KLDivergence",
     "Loss",
@@ -54,13 +55,10 @@ NAMES: dict[str, Callable[..., Loss]] = {
 class _Function(str):
     """Keras's function form of a loss: its name, which can also be called on arrays."""
 
+    @trusted
     def __call__(self, y_true: ArrayLike, y_pred: ArrayLike, **options: Any) -> Any:
         """Return the losses, which have the shape of y_pred without its last axis."""
-        loss = NAMES[self](**options)
-        targets, predictions = loss._checked(y_true, y_pred)
-        rows = predictions.reshape(-1, predictions.shape[-1])
-        targets = targets.reshape(-1 if loss.takes_labels else rows.shape)
-        return loss.forward(targets, rows).reshape(predictions.shape[:-1])
+        return NAMES[self](**options, reduction="none")(y_true, y_pred)
 
 
 mean_squared_error = _Function("mean_squared_error")
@@ -74,11 +72,7 @@ sparse_categorical_crossentropy = _Function("sparse_categorical_crossentropy")
 
 
 def get(identifier: Any) -> Loss:
-    """Return the loss for a name or an instance."""
-    if inspect.isfunction(identifier):
-        raise TypeError(
-            f"The function {identifier.__name__} cannot be a loss, because layerkit has no "
-            "automatic differentiation. Instead, subclass Loss, and define forward(y_true, y_pred) "
-            "and backward(dy)."
-        )
+    """Return the loss for a name, an instance or a function."""
+    if callable(identifier) and not isinstance(identifier, Loss | str | type):
+        return FunctionLoss(identifier)
     return resolve(identifier, Loss, NAMES)

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from layerkit.core import special
 from layerkit.core.parameter import Array
-from layerkit.ops import special
 
 Backward = Callable[[Array], Any]
 

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from layerkit.core import checks
+from layerkit.core import checks, special
 from layerkit.core.errors import number
 from layerkit.core.parameter import Array
+from layerkit.layers.base.logits import slope
 from layerkit.layers.base.symbolic import Shape
 from layerkit.layers.base.tape import current_tape
 from layerkit.losses.bridges import BRIDGES, Backward
 from layerkit.losses.loss import EPSILON, Loss, per_example_mean, spread
-from layerkit.ops import special
 
 
 class Crossentropy(Loss):
@@ -49,20 +49,16 @@ class Crossentropy(Loss):
         d_logits = self.backward_logits(dy)
         if self.bridge is None:
             return d_logits if self.from_logits else self.to_y_pred(d_logits)
-        d_pred = d_logits * self.slope(np.maximum(np.minimum(self.y_pred, 1 - EPSILON), EPSILON))
+        d_pred = d_logits * slope(self.inverts, self.y_pred)
         current_tape().logits.note_gradient(d_pred, self.bridge(d_logits))
         return d_pred
 
     def to_logits(self, p: Array) -> tuple[Array, Backward]:
         """Return logits that give these probabilities, and the backward pass of that."""
         clipped = np.clip(p, EPSILON, 1 - EPSILON)
-        return self.inverse(clipped), lambda d: d * self.slope(clipped) * (clipped == p)
+        return self.inverse(clipped), lambda d: d * slope(self.inverts, clipped) * (clipped == p)
 
     def inverse(self, p: Array) -> Any:
-        raise NotImplementedError
-
-    def slope(self, p: Array) -> Any:
-        """Return the derivative of `inverse`."""
         raise NotImplementedError
 
     def forward_logits(self, y_true: Array, logits: Array) -> Any:
@@ -92,9 +88,6 @@ class BinaryCrossentropy(Crossentropy):
     def inverse(self, p: Array) -> Any:
         return np.log(p / (1 - p))
 
-    def slope(self, p: Array) -> Any:
-        return 1 / (p * (1 - p))
-
     def forward_logits(self, y_true: Array, logits: Array) -> Any:
         self.y, self.logits = self.smooth(y_true, 2), logits
         return per_example_mean(special.softplus(logits) - self.y * logits)
@@ -122,9 +115,6 @@ class CategoricalCrossentropy(Crossentropy):
 
     def inverse(self, p: Array) -> Any:
         return np.log(p)
-
-    def slope(self, p: Array) -> Any:
-        return 1 / p
 
     def forward_logits(self, y_true: Array, logits: Array) -> Any:
         classes = logits.shape[-1]

@@ -1,6 +1,7 @@
 """The base class of losses."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,49 +12,91 @@ from layerkit.core.checks import fit_shape
 from layerkit.core.config import snake_case
 from layerkit.core.errors import one_of
 from layerkit.core.parameter import Array
+from layerkit.core.sandbox import trusted
+from layerkit.layers.base.logits import EPSILON as EPSILON
 from layerkit.layers.base.symbolic import Shape
+from layerkit.layers.base.tape import plainly
+from layerkit.layers.base.wrapping import own_backward
 from layerkit.layers.layer import Layer
+from layerkit.program.eager import entering
+from layerkit.program.tracer.stand_in import has_values, lift
 
-EPSILON = 1e-7
+MEAN = "sum_over_batch_size"
 
 
 class Loss(Layer):
-    """Subclasses define `forward(y_true, y_pred)`, and `backward(dy)` for y_pred's gradient.
+    """Subclasses define `call(y_true, y_pred)` or `forward`, and may define `backward(dy)`.
+
+    That returns the gradient for y_pred, and is otherwise derived.
 
     Args:
         name: Its name in logs.
-        reduction: Only the mean over the batch.
+        reduction: What calling it returns: the mean, the "sum", or with "none" every loss.
+            `compile` takes only the first.
 
     Attributes:
         takes_labels: Whether y_true holds class numbers, and so lacks y_pred's last axis.
-            Otherwise the two have the same shape.
+            Otherwise the two have the same shape, unless the backward pass is derived.
     """
 
     takes_labels = False
+    _fixed_arguments = 1
 
     def __init__(
-        self, *, reduction: str = "sum_over_batch_size", name: str | None = None, **options: Any
+        self, *, reduction: str | None = MEAN, name: str | None = None, **options: Any
     ) -> None:
         super().__init__(name=name or snake_case(type(self).__name__), **options)
-        one_of("reduction", reduction, "sum_over_batch_size")
+        one_of("reduction", reduction, MEAN, "mean", "sum", "none", None)
+        self.reduction = MEAN if reduction == "mean" else reduction
 
     def forward(self, y_true: Array, y_pred: Array) -> Any:  # type: ignore[override]
-        raise NotImplementedError(f"{type(self).__name__} must define forward(y_true, y_pred).")
+        raise NotImplementedError(f"{type(self).__name__} must define call(y_true, y_pred).")
 
-    def __call__(  # type: ignore[override]
+    @trusted
+    def __call__(
         self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Any:
-        """Return the mean loss."""
-        losses = per_example_mean(self.forward(*self._checked(y_true, y_pred)))
+        """Return the mean loss, or what `reduction` says."""
+        targets, predictions = self._checked(*entering((y_true, y_pred), may_return=False))
+        if self.reduction == MEAN or self.takes_any_targets():
+            losses = self.forward(targets, predictions)
+        else:
+            losses = self._at_each_position(targets, predictions)
         if sample_weight is not None:
-            losses = losses * checks.row_weights(sample_weight, len(losses))
-        return losses.mean()
+            weights = checks.row_weights(sample_weight, len(predictions))
+            require_rows(self, losses, len(weights))
+            weights = weights.astype(losses.dtype).reshape(-1, *[1] * (losses.ndim - 1))
+            losses = losses * weights
+        return (
+            losses.mean()
+            if self.reduction == MEAN
+            else losses.sum()
+            if self.reduction == "sum"
+            else losses
+        )
+
+    def _at_each_position(self, targets: Array, predictions: Array) -> Any:
+        """Return losses in the shape of the predictions without their last axis."""
+        if predictions.ndim == 2:
+            return self.forward(targets, predictions)
+        rows = predictions.reshape(-1, predictions.shape[-1])
+        targets = targets.reshape(-1 if self.takes_labels else rows.shape)
+        return self.forward(targets, rows).reshape(predictions.shape[:-1])
+
+    def takes_any_targets(self) -> bool:
+        return not self.takes_labels and own_backward(self) is None
 
     def _checked(self, y_true: ArrayLike, y_pred: ArrayLike) -> tuple[Array, Array]:
-        predictions = checks.as_numbers(y_pred, "y_pred")
-        predictions = predictions.astype(np.result_type(predictions, np.float32))
-        targets = self.align(checks.as_numbers(y_true, "y_true"), predictions.shape, "y_true")
-        self.check_targets(targets, predictions.shape, "y_true")
+        predictions = checks.as_numbers_or_followed(y_pred, "y_pred")
+        if predictions.dtype.char not in "fd":
+            predictions = predictions.astype(np.result_type(predictions.dtype, np.float32))
+        targets = checks.as_numbers_or_followed(y_true, "y_true")
+        targets = self.align(targets, predictions.shape, "y_true")
+        if has_values():
+            plainly(self.check_targets, targets, predictions.shape, "y_true")
+        elif self.takes_labels:  # a lookup is what machine code can check
+            classes = lift(np.arange(count := predictions.shape[-1], dtype=np.int32))
+            targets = classes.take(np.where(targets < 0, count, targets).astype(np.int32))
         return self.cast(targets, predictions.dtype), predictions
 
     def align(self, y: Array, output_shape: Shape, what: str) -> Array:
@@ -61,6 +104,8 @@ class Loss(Layer):
         expected = output_shape[:-1] if self.takes_labels else output_shape
         if aligned := fit_shape(y.shape, expected):
             return y.reshape(aligned)
+        if self.takes_any_targets():
+            return y
         advice = ""
         if self.takes_labels and fit_shape(y.shape, output_shape):
             advice = " For one-hot targets, use 'categorical_crossentropy'."
@@ -83,6 +128,25 @@ class Loss(Layer):
     def cast(self, y: Array, dtype: Any) -> Array:
         """Convert a batch of targets."""
         return y.astype(np.int32 if self.takes_labels else dtype, copy=False)
+
+
+class FunctionLoss(Loss):
+    """function(y_true, y_pred), with a derived backward pass."""
+
+    def __init__(self, function: Callable[[Any, Any], Any], **options: Any) -> None:
+        super().__init__(**{"name": getattr(function, "__name__", None)} | options)
+        self.function = function
+
+    def call(self, y_true: Any, y_pred: Any) -> Any:
+        return self.function(y_true, y_pred)
+
+
+def require_rows(loss: Loss, losses: Array, rows: int) -> None:
+    if np.shape(losses)[:1] != (rows,):
+        raise ValueError(
+            f"The loss '{loss.name}' must return one loss for each example, but for {rows} it "
+            f"returned shape {np.shape(losses)}. Average over the last axis only."
+        )
 
 
 def per_example_mean(values: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Metrics. They keep no state: a batch gives sums, and the sums of all batches give the result."""
+"""Metrics. A batch gives sums, and the sums of all batches give the result."""
 
 import functools
 from collections.abc import Callable
@@ -34,6 +34,7 @@ from layerkit.metrics.thresholds import (
     TrueNegatives,
     TruePositives,
 )
+from layerkit.metrics.trackers import Mean, Sum
 
 __all__ = [
     "AUC",
@@ -43,6 +44,7 @@ __all__ = [
     "CategoricalCrossentropy",
     "FalseNegatives",
     "FalsePositives",
+    "Mean",
     "MeanAbsoluteError",
     "MeanAbsolutePercentageError",
     "MeanMetric",
@@ -56,6 +58,7 @@ __all__ = [
     "SparseCategoricalAccuracy",
     "SparseCategoricalCrossentropy",
     "SparseTopKCategoricalAccuracy",
+    "Sum",
     "ThresholdMetric",
     "TopKCategoricalAccuracy",
     "TrueNegatives",

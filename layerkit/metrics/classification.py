@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from layerkit import losses
+from layerkit.core import special
 from layerkit.core.errors import whole_number
 from layerkit.core.parameter import Array
 from layerkit.metrics.metric import MeanMetric, MeanMetricWrapper, Metric, require_same_shape
-from layerkit.ops import special
 
 
 class BinaryAccuracy(MeanMetric):

@@ -1,24 +1,33 @@
 """The base classes of metrics."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from layerkit import losses
+from layerkit import initializers, losses
 from layerkit.core import checks
 from layerkit.core.config import Configurable, snake_case
-from layerkit.core.parameter import Array
+from layerkit.core.members import members
+from layerkit.core.parameter import Array, Parameter
+from layerkit.core.sandbox import is_recording
+from layerkit.layers.base.calling import parameters_of
+from layerkit.layers.base.tape import plainly
 from layerkit.losses.loss import per_example_mean
 from layerkit.metrics.ranking import Ranking
 
 
+class Total(Parameter):
+    """A metric's state."""
+
+
 class Metric(Configurable):
-    """Subclasses define `totals` and `result`.
+    """Subclasses define `totals` and `result(totals)` or, as in Keras, `update_state` and `result`.
 
     Args:
         name: Its name in logs.
+        dtype: That of the variables that it adds. By default float64, in which counts stay exact.
 
     Attributes:
         wants_probabilities: If true, a model that outputs logits converts them for this metric.
@@ -26,8 +35,62 @@ class Metric(Configurable):
         ranks: If true, `totals` returns the arguments of `Ranking.add`, for each example.
     """
 
-    def __init__(self, name: str | None = None) -> None:
-        self.name = name or snake_case(type(self).__name__)
+    def __init__(self, name: str | None = None, *, dtype: Any = None) -> None:
+        self.name, self.dtype = name or snake_case(type(self).__name__), dtype
+        self._totals: list[Total] = []
+        self._ranking: Ranking | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "result" in vars(cls) and parameters_of(cls.result).positional[1:]:
+            cls.result = _of_kept_totals(cls.result)  # type: ignore[method-assign]
+
+    def add_variable(
+        self,
+        shape: Sequence[int] = (),
+        initializer: Any = "zeros",
+        dtype: Any = None,
+        name: Any = None,
+    ) -> Parameter:
+        """Create state, which `reset_state` sets to zero."""
+        dtype = dtype or self.dtype or "float64"
+        initial = initializers.get(initializer or "zeros")(tuple(shape), dtype=dtype)
+        return Total(np.asarray(initial, dtype), name or "total", trainable=False)
+
+    add_weight = add_variable
+
+    @property
+    def variables(self) -> list[Parameter]:
+        own = members(self, Parameter)
+        return own + [variable for each in members(self, Metric) for variable in each.variables]
+
+    def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
+        """Add a batch to what `result()` covers."""
+        plainly(lambda *arrays: self._keep(self._totals_of(*arrays)), y_true, y_pred, sample_weight)
+
+    def reset_state(self) -> None:
+        self._ranking = None
+        for variable in self.variables:
+            variable.value[...] = 0
+
+    def keeps_state(self) -> bool:
+        """Whether it is written as in Keras, and so must be updated and reset."""
+        kind, takes_totals = type(self), parameters_of(self.result).positional
+        return not (
+            kind.update_state is Metric.update_state
+            and kind.reset_state is Metric.reset_state
+            and takes_totals
+        )
+
+    def _keep(self, totals: Sequence[Array]) -> None:
+        if self.ranks:
+            self._ranking = self._ranking or Ranking()
+            self._ranking.add(*totals)
+            return
+        if not self._totals:
+            self._totals = [Total(np.zeros(np.shape(each)), "total", False) for each in totals]
+        for total, each in zip(self._totals, totals, strict=True):
+            total.assign_add(each)
 
     @property
     def wants_probabilities(self) -> bool:
@@ -45,16 +108,41 @@ class Metric(Configurable):
         """Return sums over a batch, in which each example counts `weight` times."""
         raise NotImplementedError(f"{type(self).__name__} must define totals.")
 
-    def result(self, totals: Sequence[Array]) -> Array:
-        """Return the metric for each epoch. Each of the totals has a leading axis of epochs."""
+    def result(self, *totals: Any, **options: Any) -> Any:
+        """Given totals, each with a leading axis of epochs, return the metric for each epoch.
+
+        Without totals, it is the one value for all that `update_state` has had since the reset.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define result.")
 
-    def __call__(
-        self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None
-    ) -> Any:
-        """Return the metric for these examples."""
-        predictions = checks.as_numbers(y_pred, "y_pred").astype(np.float64)
-        targets = checks.as_numbers(y_true, "y_true").astype(np.float64)
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        """Update the state, and return the result. With `totals`, it is this batch's alone."""
+        if self.keeps_state():
+            self.update_state(*args, **options)
+            return self.result()
+        return plainly(self._of_batch, args, options)
+
+    def _of_batch(self, args: Any, options: Any) -> Any:
+        totals = self._totals_of(*args, **options)
+        if [total.shape for total in self._totals] != list(map(np.shape, totals)):
+            self._totals = []
+        self._keep(totals)
+        if self.ranks:
+            (ranking := Ranking()).add(*totals)
+            totals = ranking.totals()
+        return self.result([(total + np.float64(0))[None] for total in totals])[0]
+
+    def _totals_of(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Sequence[Array]:
+        predictions = checks.as_numbers_or_followed(y_pred, "y_pred")
+        dtype = (
+            predictions.dtype
+            if is_recording() and predictions.dtype.kind == "f"
+            else np.dtype(np.float64)
+        )
+        predictions, targets = (
+            predictions.astype(dtype),
+            checks.as_numbers_or_followed(y_true, "y_true").astype(dtype),
+        )
         shape = predictions.shape
         fitted = checks.fit_shape(targets.shape, shape) or checks.fit_shape(
             targets.shape, shape[:-1]
@@ -67,11 +155,20 @@ class Metric(Configurable):
             are_logits = bool(getattr(self, "from_logits", False))
             if targets.ndim < len(shape) or np.allclose(targets.sum(axis=-1), 1):
                 targets, predictions = positive_class(targets, predictions, are_logits)
-        totals = self.totals(targets, predictions, weight.astype(np.float64))
-        if self.ranks:
-            (ranking := Ranking()).add(*totals)
-            totals = ranking.totals()
-        return self.result([np.asarray(total)[None] for total in totals])[0]
+        return self.totals(targets, predictions, weight.astype(dtype))
+
+
+def _of_kept_totals(result: Callable[..., Array]) -> Any:
+    @functools.wraps(result)
+    def given_or_kept(self: Metric, totals: Sequence[Array] | None = None) -> Any:
+        if totals is not None:
+            return result(self, totals)
+        kept = [total.value for total in self._totals]
+        if self._ranking:  # which is no `Total`, so its result is marked as coming from one
+            return result(self, [each[None] for each in self._ranking.totals()])[0] + Total(0.0)
+        return result(self, [total[None] for total in kept])[0] if kept else np.float64(0)
+
+    return given_or_kept
 
 
 class MeanMetric(Metric):

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from layerkit.core import special
 from layerkit.core.einsum import einsum
 from layerkit.core.errors import one_of, whole_number
 from layerkit.core.parameter import Array
 from layerkit.losses.loss import EPSILON
 from layerkit.metrics.metric import Metric, ratio, require_same_shape
-from layerkit.ops import special
 
 
 class ThresholdMetric(Metric):

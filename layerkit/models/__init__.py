@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from layerkit.core.config import sharing
+from layerkit.core.config import custom_object_scope, sharing
 from layerkit.models.model import Model
 from layerkit.models.sequential import Sequential
 
@@ -17,7 +17,8 @@ def clone_model(model: Model) -> Model:
     with sharing() as met:
         config = model.get_config()
     parts = (part if inspect.isfunction(part) else type(part) for _, part in met.values())
-    return type(model).from_config(config, {part.__name__: part for part in parts})
+    with custom_object_scope({part.__name__: part for part in parts}):
+        return type(model).from_config(config)
 
 
 def load_model(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,20 +12,34 @@ from layerkit.core import checks
 from layerkit.core.errors import number, one_of, whole_number
 from layerkit.core.parameter import Array
 from layerkit.data import classes
+from layerkit.data.any_examples import AnyExampleReader
 from layerkit.data.examples import ExampleReader
 from layerkit.data.feed import DEFAULT_SIZE, ArrayFeed, Feed
 from layerkit.data.sources import Source, is_stream, source_of
 from layerkit.data.streams import x_of
 from layerkit.layers.base.symbolic import listed
+from layerkit.layers.base.wrapping import defines_call
 
 if TYPE_CHECKING:
     from layerkit.models.model import Model
 
 
-def reader(model: Model, **options: Any) -> ExampleReader:
+def reader(model: Model, **options: Any) -> ExampleReader | AnyExampleReader:
     """Return a reader for a model that is built. The options are those of `ExampleReader`."""
+    if model._runs_steps():
+        return AnyExampleReader(model.dtype, partial(_by_name, model), **options)
     predictor = model._predictor_for(None)
     return ExampleReader(predictor.reader, predictor.outputs, listed(model.loss), **options)
+
+
+def _by_name(model: Model, x: Any, trains: bool) -> Any:
+    """A model's own step may take any x. A data frame is taken to be the input of its `call`."""
+    if not checks.column_names(x) or not (model._is_graph or defines_call(model)):
+        return x
+    (array,) = (inputs := model._predictor_for(x).reader).read(x)
+    if trains:
+        inputs.remember_columns(x)
+    return array
 
 
 def for_fit(
@@ -59,15 +74,23 @@ def for_fit(
         held = classes.held_out(examples.targets(arrays), share) if share else None
         kept = pool if held is None else pool[~held]
         feed = ArrayFeed(arrays, kept, multi_label, size, ("steps_per_epoch", steps), *shuffling)
+        feed.form = form = examples.form
         if held is not None:
-            unweighted = arrays if class_weight is None else arrays[:-1]
-            return feed, ArrayFeed(unweighted, pool[held], multi_label, *checking)
+            if class_weight is not None:
+                arrays, form = arrays[:-1], form and form[:2]
+            return feed, ArrayFeed(arrays, pool[held], multi_label, *checking).shaped(form)
     if given is None:
         return feed, None
     if is_stream(given):
         names = "validation_data", "validation_steps"
         return feed, reader(model).stream(
             source_of(given, *names, given_steps, validation_batch_size=given_size)
+        )
+    if model._runs_steps():  # which may have no targets
+        given = (
+            (*given, None)[: max(len(given), 2)]
+            if isinstance(given, list | tuple)
+            else (given, None)
         )
     if not isinstance(given, list | tuple) or len(given) not in (2, 3):
         raise ValueError(
@@ -104,7 +127,12 @@ def first_batches(arrays: list[Array], batch_size: Any, steps: Any) -> tuple[lis
 def _open(model: Model, x: Any, name: str, steps: Any, unwanted: dict[str, Any]) -> Source | None:
     """Build the model if need be, and return x's source if it is a stream."""
     source = source_of(x, "x", name, steps, **unwanted) if is_stream(x) else None
-    if not model.built and model.loss and (source or unwanted["y"] is not None):
+    if (
+        not model._ends
+        and model.loss
+        and not model._runs_steps()
+        and (source or unwanted["y"] is not None)
+    ):
         model._predictor_for(x_of(source.peek()) if source else x)
     return source
 
@@ -114,6 +142,7 @@ def _size(batch_size: int | None, default: int) -> int:
 
 
 def _checking(model: Model, batch_size: Any, name: str, steps: Any, usual: int) -> tuple[Any, ...]:
-    """Return a size and steps for `ArrayFeed`. Only steps make the size matter to the result."""
-    roomy = model._predictor_for(None).roomy_batch
+    """Return a size and steps for `ArrayFeed`. It matters only with steps, or in users' code."""
+    is_free = model._runs_steps() or any(loss.takes_any_targets() for loss in listed(model.loss))
+    roomy = DEFAULT_SIZE if is_free else model._predictor_for(None).roomy_batch
     return _size(batch_size, roomy if steps is None else usual), (name, steps)

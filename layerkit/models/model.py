@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ import numpy as np
 from layerkit import optimizers
 from layerkit.callbacks import Callback, CallbackList, History
 from layerkit.callbacks.past import Past
-from layerkit.core import random
+from layerkit.core import checks, random
 from layerkit.core.config import Config, deserialize, serialize
 from layerkit.core.errors import one_of, whole_number
+from layerkit.core.sandbox import is_recording
+from layerkit.data.any_examples import arrays_in
 from layerkit.data.feed import Rows
 from layerkit.data.inputs import shape_of
 from layerkit.data.sources import is_stream, source_of
@@ -19,12 +22,16 @@ from layerkit.data.streams import x_of
 from layerkit.engines.runner import EngineChoice
 from layerkit.engines.step import LAYER_LOCK
 from layerkit.graph.topology import Topology
+from layerkit.layers.base.calling import as_arrays
 from layerkit.layers.base.symbolic import Tensor, listed, only_or_all
-from layerkit.layers.base.tape import current_tape
+from layerkit.layers.base.tape import Tape, current_tape
 from layerkit.losses import Loss
-from layerkit.models import arguments
-from layerkit.models.network import Network
+from layerkit.models import arguments, ends
+from layerkit.models.overrides import refuse_ignored_overrides
+from layerkit.models.steps import Stepping
+from layerkit.program.eager import entering
 from layerkit.training import evaluating, progress
+from layerkit.training.custom import CustomObjective
 from layerkit.training.fitting import Fit
 from layerkit.training.objective import Objective
 from layerkit.training.predictor import Predictor
@@ -34,8 +41,8 @@ from layerkit.training.tally import Tally
 Verbosity = int | str
 
 
-class Model(Network):
-    """A graph of layers that can be trained: `Model(inputs, outputs)`.
+class Model(Stepping):
+    """A graph of layers that can be trained: `Model(inputs, outputs)`, or a subclass with `call`.
 
     Attributes:
         engine: "numpy" or "native", whichever ran last, or None before the first run.
@@ -45,14 +52,13 @@ class Model(Network):
     engine: str | None = None
     history: History | None = None
     stop_training = False
-    recipe: Recipe | None = None
     _final_loss: Loss | None = None
     _saved_run: Any = None  # what `load_weights` read for a `fit` that resumes
-    _objective: Objective | None = None
+    _objective: Objective | CustomObjective | None = None
     _predictor: Predictor | None = None
 
-    def _set_topology(self, topology: Topology | None) -> None:
-        super()._set_topology(topology)
+    def _set_ends(self, topology: Topology | None) -> None:
+        super()._set_ends(topology)
         self._objective = self._predictor = None
         if not hasattr(self, "shuffler"):
             self.shuffler = np.random.default_rng([int(random.generator().integers(2**32)), 1])
@@ -78,9 +84,8 @@ class Model(Network):
         one_of("engine", engine, "auto", "numpy", "native")
         if loss is not None and self._final_loss is not None and loss is not self._final_loss:
             raise ValueError(f"'{self.name}' already ends in a loss, so leave out `loss`.")
-        names = self.topology.outputs.names if self.topology else ["output"]
         recipe = Recipe.read(
-            names,
+            self._ends.outputs.names if self._ends else ["output"] if self._is_graph else None,
             optimizers.get(optimizer),
             loss or self._final_loss,
             loss_weights,
@@ -88,14 +93,21 @@ class Model(Network):
             weighted_metrics,
             engine,
         )
-        objective = self._new_objective(recipe) if self.built and recipe.losses else None
-        self.recipe, self._objective, self._predictor = recipe, objective, None
+        refuse_ignored_overrides(self, recipe)
+        is_ready = self._ends and not self._runs_steps(recipe)
+        self._objective, self._predictor = self._new_objective(recipe) if is_ready else None, None
+        self._adopt(recipe)
+        self._compile_arguments = None
         self.past = Past()  # another loss may have another scale
 
     @property
     def optimizer(self) -> Any:
         """The optimizer, or None before `compile`."""
         return self.recipe and self.recipe.optimizer
+
+    @optimizer.setter
+    def optimizer(self, optimizer: Any) -> None:
+        self._compile_with(optimizer=optimizer)
 
     @property
     def loss(self) -> Any:
@@ -106,10 +118,21 @@ class Model(Network):
             else self._final_loss
         )
 
+    @loss.setter
+    def loss(self, loss: Any) -> None:
+        self._compile_with(loss=loss, loss_weights=None)
+
+    def _compile_with(self, **changes: Any) -> None:
+        Model.compile(self, **(self.recipe.arguments() if self.recipe else {}) | changes)
+
     @property
     def metrics_names(self) -> list[str]:
         """The names of what `evaluate` returns. Empty until the model is built and has a loss."""
-        return list(self._current_objective(None).names) if self.built and self.loss else []
+        return (
+            list(self._current_objective(None).names)
+            if self._objective or (self._ends and self.loss)
+            else []
+        )
 
     def fit(
         self,
@@ -168,7 +191,7 @@ class Model(Network):
     def train_on_batch(
         self,
         x: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         class_weight: Mapping[int, float] | None = None,
         return_dict: bool = False,
@@ -181,7 +204,8 @@ class Model(Network):
         if self._saved_run or self.past.logs:
             self._saved_run, self.past = None, Past()
         rows = Rows(arrays, np.arange(len(arrays[0]))[None], len(arrays[0]))
-        tally = Tally(objective.training)
+        tally = Tally(objective.prepare(True, reader.form, arrays.copy))
+        objective.reset()
         rollback = objective.ready_optimizer()
         tally.runner.expect(*rows, self.optimizer.iterations)
         rollback.train(tally, rows, None)
@@ -204,14 +228,13 @@ class Model(Network):
         level = progress.level(verbose)
         feed = arguments.for_evaluation(self, x, y, sample_weight, batch_size, steps)
         objective = self._current_objective(None)
-        logs = evaluating.evaluate(objective, feed, CallbackList(callbacks, self))
-        self.engine = objective.evaluation.engine
+        logs, self.engine = evaluating.evaluate(objective, feed, CallbackList(callbacks, self))
         if level:
             print(progress.describe(logs))
         return logs if return_dict else only_or_all(list(logs.values()))
 
     def test_on_batch(
-        self, x: Any, y: Any, sample_weight: Any = None, return_dict: bool = False
+        self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
     ) -> Any:
         """`evaluate`, silently."""
         return self.evaluate(x, y, None, 0, sample_weight, return_dict=return_dict)
@@ -226,7 +249,7 @@ class Model(Network):
         """Return the outputs for these rows. This prints nothing, and threads may share it."""
         if type(x) is not np.ndarray and is_stream(x):
             source = source_of(x, "x", "steps", steps, batch_size=batch_size)
-            predictor = self._predictor_for(None if self.built else x_of(source.peek()))
+            predictor = self._predictor_for(None if self._ends else x_of(source.peek()))
             outputs = predictor.predict_stream(source)
         else:
             predictor = self._predictor or self._predictor_for(x)
@@ -241,16 +264,35 @@ class Model(Network):
         """The same as `predict`."""
         return self.predict(x)
 
-    def __call__(self, inputs: Any, training: bool | None = None) -> Any:
+    def __call__(self, *args: Any, **options: Any) -> Any:
         """Nest this model in another or, given arrays, run it once on NumPy in either mode."""
+        if self._is_graph:
+            return self._call_graph(*args, **options)
+        results = super().__call__(*args, **options)
+        if (
+            not is_recording()
+            and self._signature is None
+            and len(args) == 1
+            and options.keys() <= {"training"}
+        ):
+            self._signature = ends.signature_of(as_arrays(args[0], None, True))
+        return results
+
+    def _call_graph(self, inputs: Any, training: bool | None = None) -> Any:
         if any(isinstance(item, Tensor) for item in listed(inputs)):
             return self.nest(inputs, training)
-        if (tape := current_tape()) and tape.running:  # inside a layer, it is one like any other
-            return super().__call__(inputs, training)
+        if (tape := current_tape()) and tape.follows and self.built:
+            if any(map(checks.column_names, listed(inputs))):
+                inputs = only_or_all(self._predictor_for(inputs).reader.read(inputs))
+            inputs = self._fitted(entering(inputs, may_return=False))
+        if tape and (tape.running or tape.follows):  # inside a layer, it is one like any other
+            return super().__call__(inputs, training=training)
         predictor = self._predictor_for(inputs)
         arrays = [np.array(array) for array in predictor.reader.read(inputs)]
         with LAYER_LOCK:
-            return predictor.outputs.pack(self.graph.predict(arrays, bool(training)))
+            outputs = self.graph.predict(arrays, bool(training), tape := Tape(for_backward=False))
+        object.__setattr__(self, "_last_added", tape.added)
+        return predictor.outputs.pack(outputs)
 
     def gradients(
         self, x: Any, y: Any, per_example: bool = False, *, sample_weight: Any = None
@@ -259,7 +301,7 @@ class Model(Network):
 
         With `per_example`, each has a leading axis of rows, and its mean is the usual gradient.
         """
-        objective = self._current_objective(x)
+        objective = self._plain_objective(x)
         size = self._predictor_for(x).roomy_batch
         feed = arguments.reader(self).feed(x, y, sample_weight, size, ("steps", None))
         runner = objective.each_gradient if per_example else objective.summed_gradients
@@ -280,7 +322,7 @@ class Model(Network):
         if y is None:
             runner = predictor.gradient_runner
         else:
-            runner = self._current_objective(x).input_gradients
+            runner = self._plain_objective(x).input_gradients
         arrays = self._read(x, y)
         results = runner.collect(arrays, predictor.roomy_batch)
         if y is not None:
@@ -296,11 +338,14 @@ class Model(Network):
         """
         from layerkit.engines.explain import explain
 
-        rows, runner = whole_number("batch_size", batch_size), self._predictor_for(x).runner
-        if y is not None:
-            (objective := self._current_objective(x, training=True)).ready_optimizer()
-            runner = objective.training
-        return explain(runner.step, self._read(x, y), rows, y is not None, stage)
+        rows = whole_number("batch_size", batch_size)
+        if y is None and not self._runs_steps():
+            return explain(self._predictor_for(x).runner.step, self._read(x, y), rows, False, stage)
+        objective, reader = self._current_objective(x, training=True), arguments.reader(self)
+        arrays = reader.read(x, y, None, set())
+        runner = objective.prepare(True, reader.form, lambda: [each[:rows] for each in arrays])
+        objective.ready_optimizer()
+        return explain(runner.step, arrays, rows, True, stage)
 
     def _read(self, x: Any, y: Any) -> list[Any]:
         if y is None:
@@ -311,23 +356,49 @@ class Model(Network):
         """Return what runs `predict`. A model that is not built yet takes its shape from x."""
         if self._predictor is None:
             with LAYER_LOCK:
-                if not self.built and x is not None:
-                    self.build(shape_of(x))
-                engine = self.recipe.engine if self.recipe else "auto"
-                self._predictor = Predictor(self.require_topology(), self.graph, engine)
+                if x is not None and not self._ends:
+                    if not self._is_graph:
+                        self._signature = self._signature or ends.signature_of(arrays_in(x, "x"))
+                    else:
+                        self.build(shape_of(x))
+                topology, engine = (
+                    self.require_topology(),
+                    self.recipe.engine if self.recipe else "auto",
+                )
+                widen = None if self._is_graph else partial(ends.widen, topology)
+                self._predictor = Predictor(topology, self.graph, engine, widen)
         return self._predictor
 
-    def _current_objective(self, x: Any, training: bool = False) -> Objective:
-        if self.loss is None or (training and self.recipe is None):
+    def _runs_steps(self, recipe: Recipe | None = None) -> bool:
+        """Whether `fit` and `evaluate` go through `train_step` and `test_step`."""
+        recipe = recipe or self.recipe
+        return bool(
+            recipe and (not recipe.losses or None in recipe.losses or self._has_own_steps())
+        )
+
+    def _current_objective(self, x: Any, training: bool = False) -> Objective | CustomObjective:
+        if self.recipe is None and (training or self.loss is None):
             raise ValueError("First call model.compile(optimizer=..., loss=...).")
-        self._predictor_for(x)
-        if self._objective is None:
+        if self._objective is None and self.recipe and self._runs_steps():
+            self._objective = CustomObjective(self, self.recipe)
+        elif self._objective is None:
+            names = self._predictor_for(x).outputs.names
+            if self.recipe:
+                self._adopt(self.recipe.for_outputs(names))
             plain = ["output"], None, self.loss, None, None, None
             self._objective = self._new_objective(self.recipe or Recipe.read(*plain, "auto"))
         self._objective.refresh()
         if training:
             self._objective.require_learning()
         return self._objective
+
+    def _plain_objective(self, x: Any) -> Objective:
+        if not isinstance(objective := self._current_objective(x), Objective):
+            raise ValueError(
+                "This needs a loss from `compile` for each output, and no step of the model's own. "
+                "Use lk.GradientTape."
+            )
+        return objective
 
     def _new_objective(self, recipe: Recipe) -> Objective:
         return Objective(self, self.require_topology().outputs, self.graph, recipe)
@@ -372,14 +443,23 @@ class Model(Network):
         """Return the arguments of `compile` as JSON values, or None if it was never called."""
         if self.recipe is None:
             return None
+        if self._compile_arguments:
+            return serialize(self._compile_arguments)  # type: ignore[no-any-return]
         given = self.recipe.arguments()
+        if not self._is_graph:  # whose outputs may not be known yet
+            given |= zip(
+                ("loss", "loss_weights", "metrics", "weighted_metrics"),
+                self.recipe.given,
+                strict=True,
+            )
         return serialize(given | {"loss": None} if self._final_loss else given)  # type: ignore[no-any-return]
 
     def compile_from_config(
         self, config: Config, custom_objects: Mapping[str, Any] | None = None
     ) -> None:
         """Call `compile` with the result of `get_compile_config`."""
-        self.compile(**deserialize(config, custom_objects))
+        given = deserialize(config, custom_objects)
+        self.compile(*given.get("args", ()), **given.get("options", given))
 
     def get_state(self) -> Config:
         """Return, as JSON values, all that training remembers outside of parameters."""

@@ -1,31 +1,64 @@
 """A graph of layers that is itself a layer. `Model` adds training to it."""
 
+import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from types import SimpleNamespace
+from typing import Any, Self, TypeVar
 
 from numpy.typing import DTypeLike
 
-from layerkit.core.config import Config, deserialize, serialize, sharing
+from layerkit.core import checks, trees
+from layerkit.core.config import Config, custom_object_scope, deserialize, serialize, sharing
 from layerkit.core.errors import NotBuiltError
+from layerkit.core.members import members
 from layerkit.core.parameter import Parameter
+from layerkit.core.sandbox import on_originals
 from layerkit.graph.graph import Graph
 from layerkit.graph.topology import Topology, in_order, rebuild
 from layerkit.layers import Layer
 from layerkit.layers.base import restoring
-from layerkit.layers.base.symbolic import Application, Shape, Tensor, listed, only_or_all
+from layerkit.layers.base.calling import as_arrays
+from layerkit.layers.base.symbolic import (
+    Application,
+    Shape,
+    Tensor,
+    is_several,
+    is_tensor,
+    listed,
+    only_or_all,
+    tensors_of,
+)
+from layerkit.layers.base.tape import current_tape
 from layerkit.layers.base.weights import float_dtype
 from layerkit.losses import Loss
-from layerkit.models import summary
+from layerkit.models import ends, summary
+
+T = TypeVar("T")
+
+# Attributes that lead to layers, weights or metrics, but not as their owner.
+_OURS = {
+    *("topology", "graph", "recipe", "history", "past", "_ends", "_pass", "_stack", "_final_loss"),
+    *("_objective", "_predictor", "_saved_run", "_compiled", "_compile_arguments"),
+}
 
 
 class Network(Layer):
-    """The layers between some symbolic inputs and outputs.
+    """The layers between some symbolic inputs and outputs, or those that a subclass's `call` uses.
 
     Args:
         dtype: "float32" or "float64". By default, float64 only if an input or a layer is.
     """
 
     _cache_names = frozenset({"_pass"})
+    _untracked = frozenset(
+        {"inputs", "outputs", "layers", "metrics", "losses", "loss", "optimizer"}
+    )
+    _composes = True
+    _is_graph = True
+    _ends: Topology | None = (
+        None  # what `fit` and `predict` run: the topology, or one around `call`
+    )
+    _signature: Config | None = None  # of the first argument that `call` was given
 
     def __init__(
         self,
@@ -42,17 +75,23 @@ class Network(Layer):
             self.trainable = False
 
     def _start(self, inputs: Any, outputs: Any) -> None:
-        if inputs is None and outputs is None:
-            raise TypeError(
-                "A model needs `inputs` and `outputs`: layerkit has no models that define `call`. "
-                "Call the layers on lk.Input(shape), and pass both ends to lk.Model."
-            )
-        self._set_topology(Topology(inputs, outputs))
+        if inputs is not None or outputs is not None:
+            self._set_topology(Topology(inputs, outputs))
+        elif type(self).__module__.startswith("layerkit."):
+            raise TypeError("A model needs `inputs` and `outputs`, or a subclass with `call`.")
+        else:
+            self._is_graph = False
+            self._set_ends(None)
 
     def _set_topology(self, topology: Topology | None) -> None:
+        if inspect.unwrap(type(self).forward) is not inspect.unwrap(Network.forward):
+            raise TypeError(
+                f"{type(self).__name__} is a graph of layers, so its `call` or `forward` would be "
+                "ignored. Subclass lk.Model without inputs and outputs, and hold the graph in it."
+            )
         self.topology, self.built = topology, topology is not None
         if topology is None:
-            return
+            return self._set_ends(None)
         for layer in topology.layers:
             if isinstance(layer, Loss):
                 raise ValueError(f"The loss '{layer.name}' can only end a Sequential model.")
@@ -60,30 +99,81 @@ class Network(Layer):
             self._dtype = "float64"
         for layer in topology.layers:
             layer._convert(self.dtype)
-        self.graph = Graph(topology, self.dtype)
+        self._set_ends(topology)
+
+    def _set_ends(self, topology: Topology | None) -> None:
+        self._ends = topology
+        if topology:
+            self.graph = Graph(topology, self.dtype)
 
     def require_topology(self) -> Topology:
-        """Return the topology, or say how to get one."""
-        if self.topology is None:
+        """Return the inputs and the outputs with what lies between, or say how to get them."""
+        if self._ends is None and not self._is_graph:
+            if self._signature is None and self.built and not self._other_shapes:
+                self._signature = ends.signature_of(tensors_of(self._input_shape))
+            if self._signature:
+                self._set_ends(ends.around(self, self._signature))
+                self.input_columns, self.target_columns = self._signature.get(
+                    "columns", (None, None)
+                )
+        if self._ends is None:
+            if (
+                inspect.unwrap(type(self).forward) is inspect.unwrap(Network.forward)
+                and not self._is_graph
+            ):
+                raise NotBuiltError(f"{type(self).__name__} must define `call` for this.")
+            advice = "Start it with lk.Input(shape), call" if self._is_graph else "Call"
             raise NotBuiltError(
-                f"'{self.name}' is not built yet. Start it with lk.Input(shape), call "
-                "build((None, *shape)), or give it data."
+                f"'{self.name}' is not built yet. {advice} build((None, *shape)), or give it data."
             )
-        return self.topology
+        return self._ends
+
+    def build(self, input_shape: Any) -> None:
+        """Make the weights, for inputs of this shape."""
+        if (
+            not self.built and type(self).build is Network.build
+        ):  # and so is not called by `super()`
+            self.built, self._input_shape = True, input_shape
+            self.require_topology()
+
+    def ensure_built(self, input_shape: Any, **other_shapes: Any) -> None:
+        if self.built or self._is_graph:
+            return super().ensure_built(input_shape, **other_shapes)
+        if type(self).build is Network.build:  # the call that follows builds the layers inside
+            self.built, self._input_shape = True, input_shape
+        super().ensure_built(input_shape, **other_shapes)
+        if self._dtype:
+            self._convert(self._dtype)
 
     def _set_dtype(self, dtype: str) -> None:
         super()._set_dtype(dtype)
-        self._set_topology(self.topology)
+        if self._is_graph:
+            self._set_topology(self.topology)
+        else:
+            self._signature = self._saved_signature()
+            self._set_ends(None)
 
     @property
     def layers(self) -> list[Layer]:
-        return list(self.require_topology().layers)
+        """A graph's layers or, for a model with `call`, those that it holds."""
+        return list(self.require_topology().layers) if self._is_graph else self.sublayers()
 
     def sublayers(self) -> list[Layer]:
-        return self.layers
+        held = self._members(Layer) if self._holds_parts() else []
+        found = [*(self.layers if self._is_graph else ()), *held]
+        return [layer for layer in dict.fromkeys(found) if not isinstance(layer, Loss)]
 
+    @on_originals
     def own_weights(self) -> list[Parameter]:
-        return list(self._weights)  # a search would also find the optimizer's
+        return super().own_weights() if self._holds_parts() else list(self._weights)
+
+    def _holds_parts(self) -> bool:
+        """Whether the layers and the weights in its attributes are its own."""
+        return not self._is_graph
+
+    def _members(self, kind: type[T]) -> list[T]:
+        attributes = {name: value for name, value in vars(self).items() if name not in _OURS}
+        return members(SimpleNamespace(**attributes), kind)
 
     def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
         """Return a layer by its name or by its position in `layers`."""
@@ -125,29 +215,31 @@ class Network(Layer):
     @property
     def input_columns(self) -> list[list[str] | None] | None:
         """For each input, the columns of the data frame it was trained on, here or elsewhere."""
-        found = [tensor.known_columns() for tensor in self.inputs] if self.topology else []
+        found = [tensor.known_columns() for tensor in self.inputs] if self._ends else []
         return found if any(found) else None
 
     @input_columns.setter
     def input_columns(self, columns: list[list[str] | None] | None) -> None:
-        tensors = self.inputs if self.topology else []
+        tensors = self.inputs if self._ends else []
         for tensor, names in zip(tensors, columns or [None] * len(tensors), strict=True):
             tensor.name_columns(names)
 
     @property
     def target_columns(self) -> list[list[str] | None] | None:
         """For each output, the columns of the data frame of targets that it was trained on."""
-        found = [tensor.target_columns for tensor in self.outputs] if self.topology else []
+        found = [tensor.target_columns for tensor in self.outputs] if self._ends else []
         return found if any(found) else None
 
     @target_columns.setter
     def target_columns(self, columns: list[list[str] | None] | None) -> None:
-        tensors = self.outputs if self.topology else []
+        tensors = self.outputs if self._ends else []
         for tensor, names in zip(tensors, columns or [None] * len(tensors), strict=True):
             tensor.target_columns = names
 
     def _connect(self, application: Application) -> Any:
         outputs = super()._connect(application)
+        if not self._is_graph:
+            return outputs
         for outer, inner in zip(application.inputs, self.inputs, strict=True):
             if inner not in outer.inner:
                 outer.inner.append(inner)
@@ -156,10 +248,33 @@ class Network(Layer):
         return outputs
 
     def forward(self, x: Any, training: bool = False) -> Any:
+        if not self._is_graph:
+            raise NotImplementedError(
+                f"{type(self).__name__} must define `call` or, to train or evaluate without it, "
+                "`train_step` and `test_step`."
+            )
         topology = self.require_topology()
         inputs = x if isinstance(x, list) else in_order(x, topology.inputs.names, "x")
-        self._pass = self.graph.forward(inputs, training)
-        return topology.outputs.pack([self._pass.values[output] for output in self.graph.outputs])
+        done = self.graph.forward(inputs, training)
+        if not current_tape().follows:
+            self._pass = done
+        return topology.outputs.pack([done.values[output] for output in self.graph.outputs])
+
+    def _fitted(self, inputs: Any) -> Any:
+        """Check the shapes of arrays that derived code passes. A last axis of 1 may be left out."""
+        names = self.require_topology().inputs.names
+        is_listed = (
+            isinstance(inputs, list | tuple) and is_several(inputs) and len(inputs) == len(names)
+        )
+        arrays = []
+        for item, tensor in zip(
+            inputs if is_listed else in_order(inputs, names, "x"), self.inputs, strict=True
+        ):
+            array = as_arrays(item, None, True)
+            if not array.ndim or not (shape := checks.fit_shape(array.shape, tensor.shape)):
+                raise ValueError(f"'{self.name}' takes {tensor.shape}, but got {array.shape}.")
+            arrays.append(array if shape == array.shape else array.reshape(shape))
+        return only_or_all(arrays)
 
     def backward(self, dy: Any) -> Any:
         topology, graph = self.require_topology(), self.graph
@@ -171,29 +286,37 @@ class Network(Layer):
         if isinstance(inputs, Mapping):
             inputs = in_order(inputs, self.require_topology().inputs.names, "The input")
         items = listed(inputs)
-        application = Application(self, items, len(items) > 1, training)
+        application = Application(self, (only_or_all(items),), None, training)
         self._connect(application)
         return self.require_topology().outputs.pack(application.outputs)
 
-    def _output_shapes(self, input_shape: Any) -> list[Shape]:
+    def _results(self, args: Any, options: Any) -> Any:
+        if not self._is_graph:
+            return super()._results(args, options)
         if budget := restoring.BUDGET.get():
-            budget.admit_call(self, input_shape)
-        given = input_shape if isinstance(input_shape, list) else [input_shape]
-        expected = [tensor.shape for tensor in self.inputs]
+            budget.admit_call(self, args, options)
+        tensors, topology = trees.leaves(args), self.require_topology()
+        given, expected = ([tensor.shape for tensor in each] for each in (tensors, self.inputs))
         if len(given) != len(expected) or not all(map(_fits, given, expected)):
             raise ValueError(
-                f"'{self.name}' takes input of shape {only_or_all(expected)}, not {input_shape}."
+                f"'{self.name}' takes input of shape {only_or_all(expected)}, not "
+                f"{only_or_all(given)}."
             )
-        if given == expected:
-            return [tensor.shape for tensor in self.outputs]
-        shapes = dict(zip(self.inputs, given, strict=True))
-        for application in self.require_topology().applications:
-            sources = [shapes[tensor] for tensor in application.inputs]
-            results = application.layer._output_shapes(
-                sources if application.takes_list else sources[0]
-            )
-            shapes.update(zip(application.outputs, results, strict=True))
-        return [shapes[tensor] for tensor in self.outputs]
+        found = {
+            own: Tensor(shape, own.dtype) for own, shape in zip(self.inputs, given, strict=True)
+        }
+        for each in topology.applications if given != expected else ():
+            results = each.layer._results(*trees.filled(each.form, map(found.get, each.inputs)))
+            found.update(zip(each.outputs, trees.split(results, is_tensor)[1], strict=True))
+        return only_or_all(
+            [
+                Tensor(
+                    found.get(t, t).shape,
+                    t.dtype if t.application.inputs and "float" not in t.dtype else self.dtype,
+                )
+                for t in self.outputs
+            ]
+        )
 
     def summary(
         self,
@@ -213,15 +336,43 @@ class Network(Layer):
     def _set_structure(self, structure: dict[str, Any]) -> None:
         self._set_topology(Topology(*rebuild(structure)))
 
+    def _saved_signature(self) -> Config | None:
+        if self._ends and self._signature:
+            return self._signature | {"columns": [self.input_columns, self.target_columns]}
+        return self._signature
+
+    def _constructor_arguments(self) -> Config:
+        """A graph's subclass is made by its constructor again if that may have made other parts."""
+        if not self._holds_parts():
+            return {}
+        given = self._current_arguments()
+        plain = {name: value for name, value in given.items() if not _holds_tensors(value)}
+        return {"arguments": plain, "takes_ends": len(plain) < len(given)}
+
     def get_config(self) -> Config:
+        if not self._is_graph:
+            return super().get_config()
         with sharing():
-            structure: Config = serialize(self._structure())
+            structure: Config = serialize(self._structure() | self._constructor_arguments())
         return {"name": self.name, "trainable": self.trainable, "dtype": self._dtype} | structure
 
     @classmethod
     def from_config(cls, config: Config, custom_objects: Mapping[str, Any] | None = None) -> Self:
         """Make a model with the same architecture, and new weights."""
+        if not config.keys() >= {"inputs", "layers"}:
+            with custom_object_scope(custom_objects):
+                return super().from_config(config)
         structure = deserialize(config, custom_objects)
+        if "arguments" in structure and "nodes" in structure:
+            given = dict(zip(("inputs", "outputs"), rebuild(structure), strict=True))
+            network = cls(**given if structure["takes_ends"] else {}, **structure["arguments"])
+            network.name, network._trainable = structure["name"], structure["trainable"]
+            return network
+        if "arguments" in structure:  # a `Sequential`, whose layers may have been added later
+            network = cls(**structure["arguments"])
+            network.name = structure["name"]
+            network._set_structure(structure)
+            return network
         network = cls.__new__(cls)
         Layer.__init__(network, name=structure["name"], trainable=structure["trainable"])
         network._dtype = structure["dtype"] and float_dtype(structure["dtype"])
@@ -229,23 +380,36 @@ class Network(Layer):
         return network
 
     def __repr__(self) -> str:
-        state = "not built"
-        if self.built:
+        state = f"{self.count_params():,} weights" if self.built else "not built"
+        if self._ends:
             state = f"{self.input_shape} to {self.output_shape}, {self.count_params():,} weights"
         count = f"{len(self.layers)} layer" + "s" * (len(self.layers) != 1)
         return f"<{type(self).__name__} '{self.name}': {count}, {state}>"
 
     def __getstate__(self) -> dict[str, Any]:
+        if not self._is_graph:
+            dropped: Config = {"_ends": None, "graph": None, "_signature": self._saved_signature()}
+            return super().__getstate__() | dropped
         # Tensors link to each other in a chain as long as the model, too deep for pickle.
-        dropped: Config = {"topology": None, "graph": None, "_arguments": {}}
+        arguments = {
+            name: pair
+            for name, pair in getattr(self, "_arguments", {}).items()
+            if self._holds_parts() and not _holds_tensors(pair)
+        }
+        dropped = {"topology": None, "_ends": None, "graph": None, "_arguments": arguments}
         columns = self.input_columns, self.target_columns
         added = {"_structure": self._structure(), "_columns": columns}
         return super().__getstate__() | dropped | added
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        self._set_structure(vars(self).pop("_structure"))
-        self.input_columns, self.target_columns = vars(self).pop("_columns")
+        if self._is_graph:
+            self._set_structure(vars(self).pop("_structure"))
+            self.input_columns, self.target_columns = vars(self).pop("_columns")
+
+
+def _holds_tensors(value: Any) -> bool:
+    return any(map(is_tensor, trees.leaves(value)))
 
 
 def _fits(shape: Shape, expected: Shape) -> bool:

@@ -62,7 +62,7 @@ class Sequential(Model):
     def build(self, input_shape: Shape) -> None:
         """Make the weights, for inputs of this shape. Its first size, the batch's, is ignored."""
         if self._tensors:
-            self._output_shapes((None, *input_shape[1:]))
+            self.compute_output_shape(input_shape)
             return
         tensors = [Input(input_shape[1:], dtype=self._dtype)]
         for layer in self._stack:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
 from layerkit.layers import Layer
 from layerkit.layers.base.symbolic import Application, only_or_all
@@ -38,10 +39,15 @@ def lines(network: Network, expand_nested: bool, show_trainable: bool) -> list[s
 
 def _rows(network: Network, expand_nested: bool, indent: str) -> Iterator[list[str]]:
     by_layer: dict[Layer, list[Application]] = {}
-    for application in network.require_topology().applications:
+    if not network._is_graph and network._signature:
+        with suppress(ValueError):  # to build its layers. Its outputs need not suit `predict`.
+            network.require_topology()
+    for application in network.require_topology().applications if network._is_graph else ():
         by_layer.setdefault(application.layer, []).append(application)
     for layer in network.layers:
-        applications = by_layer.get(layer) or [layer.output.application]
+        applications = by_layer.get(layer) or [
+            layer.output.application for _ in range(network._is_graph)
+        ]
         shapes = (
             str(only_or_all([tensor.shape for tensor in application.outputs]))
             for application in applications
@@ -52,10 +58,18 @@ def _rows(network: Network, expand_nested: bool, indent: str) -> Iterator[list[s
         title = f"{indent}{layer.name} ({type(layer).__name__})"
         yield [
             title,
-            "; ".join(dict.fromkeys(shapes)),
+            "; ".join(dict.fromkeys(shapes)) or _shape_alone(layer),
             f"{layer.count_params():,}",
             "Y" if layer.trainable_weights else "N" if layer.weights else "-",
             "; ".join(sources),
         ]
         if expand_nested and hasattr(layer, "topology"):
             yield from _rows(layer, expand_nested, indent + "  ")  # type: ignore[arg-type]
+
+
+def _shape_alone(layer: Any) -> str:
+    """For a layer that is in no graph: its output's shape for the input that it was built for."""
+    with suppress(ValueError, TypeError, IndexError, AttributeError):
+        if layer.built:
+            return str(layer.compute_output_shape(layer._input_shape or layer.input_shape))
+    return "?"

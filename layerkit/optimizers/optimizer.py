@@ -10,7 +10,8 @@ from layerkit.core.config import Config, Configurable, serialize
 from layerkit.core.errors import number
 from layerkit.core.members import members
 from layerkit.core.parameter import Array, Parameter
-from layerkit.core.sandbox import is_recording
+from layerkit.core.sandbox import is_recording, trusted
+from layerkit.layers.base.tape import plainly
 from layerkit.optimizers.schedules import LearningRateSchedule
 
 _FLUSH_PERIOD = 32
@@ -144,11 +145,23 @@ class Optimizer(Configurable):
             return self._rate.value
         return self.schedule(self.step_count.value.astype(np.float64)) + np.float64(0)
 
-    def apply_gradients(self, pairs: Iterable[tuple[Array, Parameter]]) -> None:
-        """Take one step, given each gradient with its weight."""
-        gradients, variables = zip(*pairs, strict=True)
+    def apply_gradients(self, pairs: Iterable[tuple[Array | None, Parameter]]) -> None:
+        """Take one step, given each gradient with its weight. Those that are None are left out."""
+        given = [(_fitting(g, variable), variable) for g, variable in pairs if g is not None]
+        if not given:
+            raise ValueError(
+                "No weight has a gradient. Compute the loss from the weights inside the tape's "
+                "`with` block, with operations that are not flat, as `round` and `argmax` are."
+            )
+        gradients, variables = map(list, zip(*given, strict=True))
         self.build(variables)
-        self.step([np.asarray(gradient) for gradient in gradients], variables)
+        plainly(self.step, gradients, variables)
+
+    def apply(
+        self, grads: Sequence[Array | None], trainable_variables: Sequence[Parameter]
+    ) -> None:
+        """The same as `apply_gradients`, for two lists."""
+        self.apply_gradients(zip(grads, trainable_variables, strict=True))
 
     def step(self, gradients: Sequence[Array], variables: Sequence[Parameter]) -> None:
         """Take one step on weights whose slots have been built."""
@@ -185,6 +198,14 @@ class Optimizer(Configurable):
         if "learning_rate" in config:
             config["learning_rate"] = serialize(self.schedule or self.learning_rate)
         return config
+
+
+@trusted
+def _fitting(gradient: Any, variable: Parameter) -> Any:
+    gradient = gradient if isinstance(gradient, np.ndarray | np.generic) else np.asarray(gradient)
+    if gradient.shape != variable.shape:
+        raise ValueError(f"{variable} cannot take a gradient of shape {gradient.shape}.")
+    return gradient
 
 
 def _optional(name: str, value: float | None) -> float | None:

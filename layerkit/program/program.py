@@ -10,11 +10,22 @@
 | `reshape` | source | | the same elements in C order |
 | `gather` | table, index | | `table[i..., index[i...]]` |
 | `update` | base, values[, index] | `Update` | base, with `values[i]` put at or added to `map(i)` |
+
+While gradients may be asked for, there are also marks. Each has the value of its first argument,
+and says how the gradient passes. A finished recording has none.
+
+| mark | further argument | detail | the gradient |
+| --- | --- | --- | --- |
+| `watched` | | | passes |
+| `stopped` | | the parameter that was read, if any | ends here |
+| `squashed` | the logits | "sigmoid" or "softmax" | passes |
+| `result` | a `call` of some inputs, whose detail is a function | a number | is that function's |
 """
 
+import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +36,9 @@ from layerkit.program.indexing import IndexMap, Shape, compose, describe, identi
 DType = np.dtype[Any]
 
 STRUCTURAL = frozenset({"input", "constant", "reduce", "view", "reshape", "gather", "update"})
+MARKS = frozenset({"watched", "stopped", "squashed", "result"})
+
+tick = itertools.count().__next__
 
 
 class UnsupportedError(Exception):
@@ -52,6 +66,8 @@ class Node:
     shape: Shape
     dtype: DType
     detail: Any = None
+    value: Any = None  # outside a recording, the array once it is known
+    born: int = field(default_factory=tick)
 
     @property
     def size(self) -> int:
@@ -76,6 +92,15 @@ def constant(value: ArrayLike, dtype: DType | None = None) -> Node:
     if array.ndim and array.size and (array == array.flat[0]).all():
         return view(constant(array.flat[0]), (), array.shape)
     return Node("constant", (), array.shape, array.dtype, array.tobytes())
+
+
+def known(array: Any) -> Node:
+    """An input with this value, which nothing may write to afterwards."""
+    return Node("input", (), array.shape, array.dtype, None, np.asarray(array))
+
+
+def marked(mark: str, node: Node, *more: Node, detail: Any = None) -> Node:
+    return Node(mark, (node, *more), node.shape, node.dtype, detail)
 
 
 def contents(node: Node) -> NDArray[Any]:

@@ -13,14 +13,16 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from layerkit import layers, metrics
+from layerkit.core import trees
 from layerkit.core.errors import CompileError
 from layerkit.core.parameter import Array, Parameter
 from layerkit.core.sandbox import seen
 from layerkit.engines.recording import record
 from layerkit.layers.base import restoring
 from layerkit.layers.base.probing import FREE_SIZES
-from layerkit.layers.base.symbolic import Shape
+from layerkit.layers.base.symbolic import Shape, is_tensor
 from layerkit.layers.base.tape import Tape
+from layerkit.layers.base.wrapping import defines_call
 from layerkit.models.network import Network
 from layerkit.program.indexing import axes_used
 from layerkit.program.program import Node
@@ -56,18 +58,19 @@ class Budget:
                 f"{self.numbers:,} numbers."
             )
 
-    def admit_call(self, layer: layers.Layer, input_shape: Any) -> None:
+    def admit_call(self, layer: layers.Layer, args: Any, options: Any) -> None:
         pending = [layer]
         while pending:
             self.calls += 1
             if self.calls > MOST_CALLS:
                 raise ValueError(f"it applies layers more than {MOST_CALLS:,} times.")
-            if isinstance(inner := pending.pop(), Network):
-                pending += [
-                    application.layer for application in inner.require_topology().applications
-                ]
-        if not isinstance(layer, Network):  # whose layers are admitted one by one
-            self._admit_values(layer.name, _largest_array(layer, input_shape))
+            if topology := getattr(pending.pop(), "topology", None):
+                pending += [application.layer for application in topology.applications]
+        if not getattr(layer, "topology", None):  # whose layers are admitted one by one
+            # An operation such as `one_hot` makes ordinary arrays as long as its arguments say.
+            given = trees.leaves((args, options, getattr(layer, "arguments", None)))
+            self._admit_values(layer.name, math.prod(abs(n) or 1 for n in given if type(n) is int))
+            self._admit_values(layer.name, _largest_array(layer, args, options))
 
     def admit_outputs(self, network: Network, measures: Sequence[Any]) -> None:
         """Check the outputs that `compile` will try these metrics on."""
@@ -92,18 +95,20 @@ class Budget:
 
 
 def _one_example(shape: Shape) -> Shape:
-    return (1, *(max(FREE_SIZES) if size is None else size for size in shape[1:]))
+    return tuple(size or (max(FREE_SIZES) if axis else 1) for axis, size in enumerate(shape))
 
 
-def _largest_array(layer: layers.Layer, input_shape: Any) -> int:
+def _largest_array(layer: layers.Layer, args: Any, options: Any) -> int:
     """Return the most values that the layer makes for one example, as far as it can be recorded."""
-    takes_list = isinstance(input_shape, list)
-    shapes = list(map(_one_example, input_shape if takes_list else [input_shape]))
+    form, tensors = trees.split((args, options), is_tensor)
+    shapes = [_one_example(tensor.shape) for tensor in tensors]
     sizes = [sum(map(math.prod, shapes))]
 
     def note(node: Node) -> None:
         source = node.args[0] if node.op == "view" else node
-        if source.op != "input" or source.detail is not None:  # which would be a weight
+        if source.op != "stopped" and (
+            source.op != "input" or source.detail is not None
+        ):  # a weight
             repeats = node.op == "view" and source.op != "constant"  # a filled array takes memory
             used = axes_used(node.detail) if repeats else range(len(node.shape))
             sizes.append(math.prod(node.shape[axis] for axis in used))
@@ -112,10 +117,13 @@ def _largest_array(layer: layers.Layer, input_shape: Any) -> int:
 
     def forward(batch: list[Array]) -> list[Array]:
         with Tape(for_backward=False):
-            return [seen(layer).forward(batch if takes_list else batch[0], training=True)]
+            given, named = trees.filled(form, batch)
+            seen(layer).forward(*given, **named | {"training": True})
+        return []
 
+    dtypes = [np.dtype(t.dtype if defines_call(layer) else layer.dtype) for t in tensors]
     token = OBSERVER.set(note)
     with suppress(CompileError):
-        record(forward, [(shape, np.dtype(layer.dtype)) for shape in shapes])
+        record(forward, list(zip(shapes, dtypes, strict=True)))
     OBSERVER.reset(token)
     return max(sizes)

@@ -2,7 +2,7 @@
 
 from layerkit.callbacks.past import Past
 from layerkit.models.model import Model
-from layerkit.saving import archive, from_keras, packing, state, version_1
+from layerkit.saving import archive, building, from_keras, packing, state, version_1
 from layerkit.saving.atomic import FilePath
 
 
@@ -36,13 +36,13 @@ def load_model(
 
 def save_weights(model: Model, filepath: FilePath) -> None:
     """Write the weights and all that training needs to carry on, but no architecture."""
-    model.require_topology()
+    building.require_built(model)
     archive.write(filepath, archive.Archive("weights", *state.describe(model)))
 
 
 def load_weights(model: Model, filepath: FilePath) -> None:
     """Take every weight from a file of either kind or, if one does not fit, none."""
-    model.require_topology()
+    building.require_built(model)
     saved = archive.read(filepath, "weights", "model")
     content, arrays = saved.content, saved.arrays
     with archive.blaming(filepath):

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from layerkit.core import random
+from layerkit.core import random, trees
 from layerkit.core.config import Config, custom_object_scope, deserialize, serialize, sharing
 from layerkit.core.parameter import Array
 from layerkit.engines.step import LAYER_LOCK
+from layerkit.models import ends
 from layerkit.models.model import Model
-from layerkit.saving import archive, state, version_1
+from layerkit.saving import archive, building, state, version_1
 from layerkit.saving.budget import Budget
 
 CustomObjects = Mapping[str, Any] | None
@@ -20,13 +21,13 @@ CustomObjects = Mapping[str, Any] | None
 
 def pack(model: Model, prefix: str = "") -> tuple[Config, dict[str, Array]]:
     """Return a description and arrays, after making sure that `unpack` gives the model back."""
-    model.require_topology()
+    building.require_built(model)
     try:
         with LAYER_LOCK:
             with sharing() as described:
                 description = {"model": serialize(model), "compile": model.get_compile_config()}
             content, named = state.describe(model)
-            description |= content
+            description |= content | building.describe(model)
             arrays = {prefix + name: array for name, array in named.items()}
             custom = _custom_objects(thing for _, thing in described.values())
             description = archive.decode_json(archive.encode_json(description))
@@ -59,11 +60,15 @@ def unpack(
         model = deserialize(description["model"])
         if not isinstance(model, Model):
             raise ValueError(f"it describes a {type(model).__name__}, not a model.")
+        building.restore(model, description)
         if compile and description["compile"] is not None:
             arguments = deserialize(description["compile"])
-            groups = arguments["metrics"] + arguments["weighted_metrics"]
-            budget.admit_outputs(model, [metric for group in groups for metric in group])
-            model.compile(**arguments)
+            given = arguments.get("options", arguments)
+            if model._is_graph:
+                budget.admit_outputs(
+                    model, trees.leaves([given.get("metrics"), given.get("weighted_metrics")])
+                )
+            model.compile(*arguments.get("args", ()), **given)
     if version_1.wrote(description):
         version_1.initialize_unsaved(model, budget.skipped_initializers)
         description, arrays = version_1.upgrade_state(model, description, arrays)
@@ -102,9 +107,17 @@ def _require_same_outputs(model: Model, twin: Model) -> None:
 
     def outputs(network: Model) -> list[Array]:
         generator = np.random.default_rng(0)
-        inputs = [generator.random([size or 48 for size in (2, *t.shape[1:])]) for t in twin.inputs]
-        with np.errstate(all="ignore"):
-            return network.graph.predict(inputs)
+
+        def example(shape: Any, dtype: Any = None) -> Array:
+            return generator.random([size or 48 for size in (2, *shape)]).astype(dtype)
+
+        with np.errstate(all="ignore"), random.isolated(0):
+            if model._is_graph:
+                return network.graph.predict([example(t.shape[1:]) for t in twin.inputs])
+            if model._signature is None:
+                return []
+            results = network(ends.given(model._signature, example), training=False)
+            return [each for each in trees.leaves(results) if each is not None]
 
     def agree(first: list[Array], second: list[Array]) -> bool:
         pairs = zip(first, second, strict=True)

@@ -14,14 +14,17 @@ from layerkit.optimizers import Optimizer
 def describe(model: Model) -> tuple[Config, dict[str, Array]]:
     """Return the state as JSON values and named arrays."""
     optimizer = model.optimizer
-    with_slots = [n for n, w in enumerate(model.weights) if optimizer and optimizer.slots_of(w)]
+    with_slots, *others = [
+        [n for n, weight in enumerate(model.weights) if each and each.slots_of(weight)]
+        for each in _optimizers(model)
+    ]
     content = {
         "state": model.get_state(),
         "layer_states": [layer_state(layer) for layer in _owners(model)],
         "weights_with_slots": with_slots,
         "optimizer": optimizer and _origin(optimizer),
-    }
-    parameters = weights_of(model) | _counters_of(model) | _of_training(model, with_slots)
+    } | ({"other_weights_with_slots": others} if others else {})
+    parameters = weights_of(model) | _counters_of(model) | _of_training(model, content)
     return content, {name: parameter.value for name, parameter in parameters.items()}
 
 
@@ -32,7 +35,7 @@ def restore(model: Model, content: Config, arrays: Mapping[str, Array]) -> None:
         arrays = {name: a for name, a in arrays.items() if not name.startswith("training/")}
     elif isinstance(rate := content["optimizer"]["rate"], float):
         model.optimizer.first_rate = rate
-    assign(parameters | _of_training(model, content["weights_with_slots"]), arrays)
+    assign(parameters | _of_training(model, content), arrays)
     for layer, state in zip(_owners(model), content["layer_states"], strict=True):
         layer._trainable = bool(state["trainable"])
         for weight, trainable in zip(layer.own_weights(), state["weights_trainable"], strict=True):
@@ -86,7 +89,7 @@ class SavedRun:
         optimizer.serve(model.weights)
         rate = optimizer._rate.numpy()
         with suppress(ValueError):  # with other options, it has other slots
-            parameters = _of_training(model, self.content["weights_with_slots"])
+            parameters = _of_training(model, self.content)
             assign(parameters, _within("training/", self.arrays))
             optimizer.reset_slots(keep=set(parameters.values()))
         if _origin(optimizer) != saved:
@@ -144,22 +147,29 @@ def _counters_of(model: Model) -> dict[str, Parameter]:
     return _numbered("counters", model.variables[len(model.weights) :])
 
 
-def _of_training(model: Model, weights_with_slots: list[int]) -> dict[str, Parameter]:
+def _optimizers(model: Model) -> list[Optimizer]:
+    """The model's optimizer, and any more that its own `train_step` keeps in attributes."""
+    held = model._members(Optimizer) if model._has_own_steps() else []
+    return list(dict.fromkeys([model.optimizer, *held]))
+
+
+def _of_training(model: Model, content: Config) -> dict[str, Parameter]:
     if model.recipe is None:
         return {}
-    optimizer, weights = model.optimizer, model.weights
-    optimizer.build([weights[index] for index in weights_with_slots])
-    slots = {
-        f"training/slots/{index}/{name}": optimizer.slots_of(weights[index])[name]
-        for index in weights_with_slots
-        for name in optimizer.slots()
-    }
-    of_losses = [variable for loss in model.recipe.losses for variable in loss.variables]
-    return (
-        _numbered("training/optimizer", optimizer.own_variables())
-        | _numbered("training/losses", of_losses)
-        | slots
-    )
+    of_losses = [variable for loss in model.recipe.losses if loss for variable in loss.variables]
+    found, weights = _numbered("training/losses", of_losses), model.weights
+    with_slots = [content["weights_with_slots"], *content.get("other_weights_with_slots", ())]
+    for number, (optimizer, indices) in enumerate(
+        zip(_optimizers(model), with_slots, strict=False)
+    ):
+        folder = f"training/others/{number}" if number else "training"
+        optimizer.build([weights[index] for index in indices])
+        found |= _numbered(f"{folder}/optimizer", optimizer.own_variables()) | {
+            f"{folder}/slots/{index}/{name}": optimizer.slots_of(weights[index])[name]
+            for index in indices
+            for name in optimizer.slots()
+        }
+    return found
 
 
 def _numbered(folder: str, parameters: Iterable[Parameter]) -> dict[str, Parameter]:

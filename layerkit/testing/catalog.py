@@ -5,7 +5,7 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from layerkit import layers, losses
+from layerkit import layers, losses, ops
 from layerkit.layers import Layer, activations
 
 
@@ -36,7 +36,7 @@ def entry(
 Choices = dict[str, Any]
 
 _FLAG = [True, False]
-_ACTIVATIONS = list(activations._NAMES)
+_ACTIVATIONS = list(activations.NAMES)
 _KERNEL: Choices = {"activation": _ACTIVATIONS, "use_bias": _FLAG}
 _STANDARD: Choices = {"center": _FLAG, "scale": _FLAG, "epsilon": [1e-3, 0.1]}
 _CONVOLUTION: Choices = {"filters": [1, 2, 3], "dilation_rate": [1, 2], **_KERNEL}
@@ -63,6 +63,7 @@ CATALOG: dict[type[Layer], Entry] = {
     layers.Exponential: entry(),
     layers.Dropout: entry(rate=[0.4, 0.0], noise_shape=[None, (None,)]),
     layers.Embedding: entry(input_dim=[1, 3, 7], output_dim=[1, 2, 3]),
+    layers.Lambda: entry(function=[ops.sin, ops.square]),
     layers.Flatten: entry(),
     layers.Reshape: entry(target_shape=[(-1,), (1, -1), (-1, 1, 1)]),
     layers.Rescaling: entry(scale=[0.5, -3.0], offset=[0.0, 2.0]),

@@ -9,10 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from layerkit.core import random
+from layerkit.core import random, trees
 from layerkit.core.errors import number
 from layerkit.layers import Layer
 from layerkit.layers.base.symbolic import listed
+from layerkit.layers.base.tape import is_array
+from layerkit.losses import Loss
+from layerkit.program.scope import plain
 from layerkit.testing import summary
 from layerkit.testing.differences import Verdict
 from layerkit.testing.findings import Finding, examine, move_nearby
@@ -181,16 +184,17 @@ def _parts(subject: Subject) -> Iterator[Subject]:
     calls: list[tuple[Layer, Any, bool]] = []
 
     def recording(layer: Layer) -> Callable[..., Any]:
-        def forward(x: Any, training: bool = False) -> Any:
-            given = copy.deepcopy(x)
-            y = type(layer).forward(layer, x, training=training)
-            calls.append((layer, given, training))
+        def forward(*args: Any, training: bool = False, **options: Any) -> Any:
+            given = copy.deepcopy(trees.mapped(plain, args))
+            y = type(layer).forward(layer, *args, **options | {"training": training})
+            if not options and all(map(is_array, trees.leaves(given))):
+                calls.append((layer, given if given[1:] else given[0], training))
             return y
 
         return forward
 
     subject.restore()
-    inner = subject.layer.family()[1:]
+    inner = [layer for layer in subject.layer.family()[1:] if not isinstance(layer, Loss)]
     for layer in inner:
         vars(layer)["forward"] = recording(layer)
     try:

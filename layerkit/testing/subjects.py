@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from layerkit.core import checks, random
+from layerkit.core import checks, random, trees
 from layerkit.core.members import members
 from layerkit.core.parameter import Array
+from layerkit.data.any_examples import arrays_in
 from layerkit.layers import Layer
-from layerkit.layers.base.symbolic import is_several, listed
-from layerkit.layers.base.tape import Tape
+from layerkit.layers.base.calling import parameters_of
+from layerkit.layers.base.symbolic import is_several
+from layerkit.layers.base.tape import Tape, is_array
+from layerkit.layers.base.wrapping import defines_call
 from layerkit.losses import Loss
 from layerkit.models import Model
 
@@ -42,7 +45,11 @@ class Subject:
         self.layer, self.training = layer, training
         self.title = f"{type(layer).__name__} '{layer.name}'"
         looks_up = any(member.index_limit for member in layer.family())
-        self.moving = [i for i, x in enumerate(inputs) if not (looks_up and np.all(x % 1 == 0))]
+        are_indices = [
+            (looks_up and np.all(x % 1 == 0)) or (defines_call(layer) and x.dtype.kind != "f")
+            for x in inputs
+        ]
+        self.moving = [i for i, are in enumerate(are_indices) if not are]
         self.inputs = [
             np.array(x, layer.dtype if i in self.moving else None) for i, x in enumerate(inputs)
         ]
@@ -120,27 +127,37 @@ class Subject:
 class LayerSubject(Subject):
     """A layer, or a model up to its outputs."""
 
+    form: Any
+
     def __init__(self, layer: Layer, x: Any, training: bool) -> None:
         if isinstance(layer, Model):
             inputs = layer._read(x, None)
-            self.takes_list = len(inputs) > 1
+            packed = layer.require_topology().inputs.pack([trees.HOLE] * len(inputs))
+            self.form = ((packed,), {}) if layer._is_graph else layer.graph.operations[0].form
         else:
-            self.takes_list = is_several(x)
-            inputs = [_numbers(item, "x") for item in (x if self.takes_list else [x])]
+            by_call, names = defines_call(layer), parameters_of(layer.forward).positional
+            names = parameters_of(layer.call).positional if by_call else names
+            # A tuple is several arguments, for a layer that takes them.
+            is_spread = isinstance(x, tuple) and is_several(x) and "training" not in names[1:2]
+            given = arrays_in(list(x) if isinstance(x, tuple) and is_several(x) else x, "x")
+            args = tuple(given) if is_spread and names[1:] else (given,)
+            self.form, inputs = trees.split((args, {}), is_array)
+            for array in inputs:
+                checks.check_finite(array, "x", "float64")
             if layer.index_limit:
                 checks.check_indices(inputs[0], "x", layer.index_limit, "indices")
-            shapes = [(None, *array.shape[1:]) for array in inputs]
-            layer.ensure_built(shapes if self.takes_list else shapes[0])
+            layer._build_for(args, {})
         super().__init__(layer, inputs, training)
 
     def run_forward(self) -> list[Any]:
-        x = self.fresh_inputs()
-        return listed(self.layer.forward(x if self.takes_list else x[0], training=self.training))
+        args, options = trees.filled(self.form, self.fresh_inputs())
+        y = self.layer.forward(*args, **options | {"training": self.training})
+        self.result_form, outputs = trees.split(y, lambda leaf: leaf is not None or y is None)
+        return outputs
 
     def run_backward(self, dy: list[Array]) -> list[Any]:
         layer = self.layer
-        packed = layer.require_topology().outputs.pack(dy) if isinstance(layer, Model) else dy[0]
-        return listed(layer.backward(packed))
+        return trees.leaves(layer.backward(trees.filled(self.result_form, dy)))
 
 
 class LossSubject(Subject):
@@ -158,7 +175,7 @@ class LossSubject(Subject):
 
     def run_forward(self) -> list[Any]:
         losses = self.loss.forward(self.y_true.copy(), *self.fresh_inputs())
-        if np.shape(losses)[:1] != self.y_true.shape[:1]:
+        if np.shape(losses)[:1] != self.y_true.shape[:1] and not self.loss.takes_any_targets():
             raise GradientError(
                 f"{self.title}: forward must return one loss for each example. Average over the "
                 "last axis only."
@@ -173,20 +190,21 @@ class ObjectiveSubject(Subject):
     """A model as `fit` sees it. The outputs are each example's losses, and then the penalty."""
 
     def __init__(self, model: Model, x: Any, y: Any, training: bool) -> None:
-        self.objective, arrays = model._current_objective(x), model._read(x, y)
+        self.objective, arrays = model._plain_objective(x), model._read(x, y)
         count = self.objective.graph.input_count
         self.targets = arrays[count:]
         super().__init__(model, arrays[:count], training)
 
     def run_forward(self) -> list[Any]:
         graph, penalties = self.objective.graph, self.objective.selection.penalties
-        with Tape(for_backward=False):
+        with Tape(for_backward=False) as tape:
             values = graph.forward(self.fresh_inputs(), self.training).values
             scores = [
                 head.score(head.loss.cast(y, graph.dtype), values[head.value])[0] * head.factor
                 for head, y in zip(self.objective.heads, self.targets, strict=True)
             ]
-        return [*scores, np.array(sum(penalty(w.value) for w, penalty in penalties), graph.dtype)]
+        extras = [penalty(w.value) for w, penalty in penalties] + [e.value for e in tape.added]
+        return [*scores, np.array(sum(extras), graph.dtype)]
 
     def run_backward(self, dy: list[Array]) -> list[Any]:
         def start() -> Any:
@@ -199,7 +217,9 @@ class ObjectiveSubject(Subject):
             done, gradients = start()
             trained = [g.copy() for g in self.objective.backward(done, gradients, float(dy[-1]))]
         with Tape():
-            dx = self.objective.graph.input_gradients(*start())
+            done, gradients = start()
+            self.objective.weigh_added_losses(float(dy[-1]))
+            dx = self.objective.graph.input_gradients(done, gradients)
         for weight, gradient in zip(self.objective.selection.trainable, trained, strict=True):
             weight.grad = gradient
         return dx
@@ -228,7 +248,9 @@ def _hold_state(layer: Layer) -> Callable[[], None]:
     """Return a function that undoes what `forward` does to statistics and random generators."""
     family, trainable = layer.family(), set(layer.trainable_weights)
     attributes = [(vars(member), vars(member).copy()) for member in family]
-    values = [(v, v.numpy()) for v in layer.variables if v not in trainable]
+    values = [
+        (v, v.numpy()) for v in (*layer.variables, random.shared_stream()) if v not in trainable
+    ]
     generators = [g for member in family for g in members(member, np.random.Generator)]
     bits = [g.bit_generator for g in (*generators, random.generator())]
     bits.append(np.random.get_bit_generator())  # type: ignore[attr-defined]

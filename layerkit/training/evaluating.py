@@ -7,6 +7,7 @@ from layerkit.callbacks import CallbackList
 from layerkit.callbacks.past import Logs
 from layerkit.data.feed import Feed
 from layerkit.engines.runner import Runner
+from layerkit.training.custom import CustomObjective
 from layerkit.training.objective import Objective
 from layerkit.training.pacing import Pace
 from layerkit.training.tally import Tally
@@ -23,19 +24,21 @@ def sum_over(runner: Runner, feed: Feed, pace: Pace | None = None) -> Tally:
 
 
 def evaluate(
-    objective: Objective,
+    objective: Objective | CustomObjective,
     feed: Feed,
     callbacks: CallbackList,
     pace: Pace | None = None,
     multi_label: Collection[int] = (),
-) -> Logs:
-    """Return the loss and the metrics. `multi_label` is what other targets have shown."""
+) -> tuple[Logs, str]:
+    """Return the logs and the engine. `multi_label` is what other targets have shown."""
     callbacks.call("on_test_begin", {})
     objective.refresh()
-    tally = sum_over(objective.evaluation, feed, pace)
+    runner = objective.prepare(False, feed.form, feed.sample)
+    objective.reset()
+    tally = sum_over(runner, feed, pace)
     logs = last_of(objective.logs(tally, {*multi_label, *feed.multi_label}))
     callbacks.call("on_test_end", logs)
-    return logs
+    return logs, runner.engine
 
 
 def last_of(epochs: dict[str, list[object]]) -> Logs:

@@ -8,6 +8,7 @@ from typing import Any
 from layerkit.callbacks import Callback, CallbackList, History
 from layerkit.callbacks.past import Logs
 from layerkit.data.feed import Feed, Rows
+from layerkit.training.custom import CustomObjective
 from layerkit.training.evaluating import evaluate, last_of
 from layerkit.training.objective import Objective
 from layerkit.training.pacing import Pace
@@ -26,7 +27,7 @@ class Fit:
     """
 
     model: Any
-    objective: Objective
+    objective: Objective | CustomObjective
     feed: Feed
     epochs: range
     validation: Feed | None
@@ -34,16 +35,19 @@ class Fit:
 
     def run(self, callbacks: Sequence[Callback] | None, verbosity: int) -> History:
         """Train, and return the history."""
-        model, epochs, steps, names = self.model, self.epochs, self.feed.steps, self.objective.names
+        model, epochs, steps, objective = self.model, self.epochs, self.feed.steps, self.objective
         self.feed.require_epochs(len(epochs))
+        self.runner = objective.prepare(True, self.feed.form, self.feed.sample)
+        names = objective.names
         if self.validation:
-            every, names = self.validation_freq, names + [f"val_{name}" for name in names]
+            runner = objective.prepare(False, self.validation.form, self.validation.sample)
+            every, names = self.validation_freq, names + [f"val_{name}" for name in objective.names]
             self.validation.require_epochs(epochs.stop // every - epochs.start // every)
-            self.validation_pace = Pace(self.objective.evaluation, self.validation.size)
+            self.validation_pace = Pace(runner, self.validation.size)
         params = {"verbose": verbosity, "epochs": epochs.stop, "initial_epoch": epochs.start}
         history = History(params | {"steps": steps, "metrics": list(names)})
         self.callbacks = CallbackList(callbacks, model, history.params)
-        self.pace = Pace(self.objective.training, self.feed.size, model.count_params())
+        self.pace = Pace(self.runner, self.feed.size, model.count_params())
         self.logs: Logs = {}
         self.is_settled = False
         model.history, model.stop_training = history, False
@@ -64,7 +68,7 @@ class Fit:
         return history
 
     def _epochs_at_once(self, first: int) -> int:
-        if self.callbacks or not self.is_settled:
+        if self.callbacks or not self.is_settled or self.objective.keeps_state(self.runner):
             return 1
         limits = [self.epochs.stop - first, self.feed.most_epochs, _MOST_EPOCHS_AT_ONCE]
         if self.validation:
@@ -72,13 +76,18 @@ class Fit:
         return max(1, min(*limits, self.pace.steps // (self.feed.steps or 1)))
 
     def _run_epochs(self, first: int, count: int, history: History) -> None:
-        last, validated = first + count - 1, {}
+        last, validated = first + count - 1, Logs()
         self.callbacks.call("on_epoch_begin", first, {})
-        tally = self._train(first, count)
+        self.objective.reset()
+        epochs = self._logs(tally := self._train(first, count))
         if self.validation and (last + 1) % self.validation_freq == 0:
             options = self.callbacks, self.validation_pace, self.feed.multi_label
-            validated = evaluate(self.objective, self.validation, *options)
-        epochs = self._logs(tally)
+            validated, _ = evaluate(self.objective, self.validation, *options)
+            if (
+                self.validation.multi_label - self.feed.multi_label
+                and not self.objective.keeps_state(self.runner)
+            ):
+                epochs = self._logs(tally)  # a stream's targets are known only now
         self.logs = last_of(epochs) | {f"val_{name}": value for name, value in validated.items()}
         if self.callbacks or validated or last + 1 == self.epochs.stop:
             self.model.past.logs[last] = self.logs
@@ -89,8 +98,8 @@ class Fit:
         self.progress.report(first, epochs, self.logs, self.model.stop_training)
 
     def _train(self, first: int, count: int) -> Tally:
-        objective, watched, batch = self.objective, self.callbacks.watch_batches, 0
-        tally = Tally(runner := objective.training)
+        watched, batch = self.callbacks.watch_batches, 0
+        tally = Tally(runner := self.runner)
         with closing(self.feed.visit(first, count, watched)) as pieces:
             for rows in pieces:
                 self._refresh()
@@ -112,6 +121,8 @@ class Fit:
         if self.model.recipe is not self.objective.recipe:
             raise RuntimeError("A model cannot be compiled again during `fit`. Call `fit` twice.")
         self.objective.refresh()
+        if self.callbacks:  # which may have unfrozen a layer
+            self.objective.prepare(True, self.feed.form, self.feed.sample)
         self.rollback = self.objective.ready_optimizer()
 
     def _step(self, tally: Tally, rows: Rows, epoch: int) -> None:

@@ -1,6 +1,6 @@
 """One output of a model, with its loss and its metrics."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -14,27 +14,10 @@ from layerkit.layers.base import probing
 from layerkit.layers.base.symbolic import Shape
 from layerkit.layers.base.tape import Call, current_tape
 from layerkit.layers.normalization import Standardizer
-from layerkit.losses.loss import per_example_mean, spread
-from layerkit.metrics.metric import positive_class
-from layerkit.ops import special
+from layerkit.losses.loss import MEAN, per_example_mean, require_rows, spread
+from layerkit.training import measures
+from layerkit.training.measures import Measure
 from layerkit.training.recipe import MetricChoice
-
-
-class Measure(NamedTuple):
-    """A metric, as it is applied to one output.
-
-    Attributes:
-        of_two_classes: Whether it sees only class 1.
-        multi_label: True or False, if it is right only for such targets or only for others.
-        length: How many totals it has.
-    """
-
-    name: str
-    metric: metrics.Metric
-    weighted: bool
-    of_two_classes: bool
-    multi_label: bool | None = None
-    length: int = 0
 
 
 class Head:
@@ -47,6 +30,9 @@ class Head:
         self.graph, self.dtype = graph, graph.dtype
         self.is_categorical = isinstance(loss, losses.CategoricalCrossentropy)
         self.measures: list[Measure] = []
+        self.takes_any_targets = loss.takes_any_targets()
+        if loss.reduction != MEAN:
+            raise ValueError(f"`compile` takes only losses with reduction='{MEAN}', the default.")
         last, kind = ending(graph, value)
         # `check` does the rest before each run, so that a file with such a fault still loads.
         is_plain = last and last.result == value and not isinstance(last.layer, Standardizer)
@@ -60,14 +46,12 @@ class Head:
 
     def _probe(self, loss: losses.Loss) -> None:
         loss.ensure_built(self.shape)
+        if loss.takes_any_targets():
+            return
         y_true, y_pred = self._examples()
         y_true = loss.cast(loss.align(y_true, y_pred.shape, "y"), self.dtype)
         (result,) = probing.probe(loss, [lambda copy: copy.forward(y_true, y_pred)])
-        if np.shape(result)[:1] != (2,):
-            raise ValueError(
-                f"{type(loss).__name__}.forward must return one loss for each example. "
-                "Average over the last axis only."
-            )
+        require_rows(loss, result, 2)
 
     def check(self) -> None:
         """Refuse an output and a loss that would train without complaint but learn wrongly."""
@@ -96,20 +80,27 @@ class Head:
                 f"activation='{self.loss.inverts}'."
             )
 
-    def score(self, y_true: Array, y_pred: Array) -> tuple[Array, tuple[Call, Shape]]:
+    def score(
+        self, y_true: Array, y_pred: Array, is_weighted: bool = False
+    ) -> tuple[Array, tuple[Call, Shape]]:
         """Return each example's loss, and what `gradient` needs."""
         loss = seen(self.loss)
-        if y_true.shape != (y_pred.shape[:-1] if loss.takes_labels else y_pred.shape):
+        expected = y_pred.shape[:-1] if loss.takes_labels else y_pred.shape
+        if y_true.shape != expected and not self.takes_any_targets:
             raise ValueError(
                 f"Each target has shape {y_true.shape[1:]}, but each prediction of '{self.name}' "
                 f"has shape {y_pred.shape[1:]}."
             )
         scores, call = current_tape().forward(loss, loss.forward, (y_true, y_pred), {})
+        if scores.shape == () and not is_weighted:  # one loss for the batch counts for each row
+            return np.broadcast_to(scores, y_pred.shape[:1]), (call, ())
+        require_rows(loss, scores, len(y_pred))
         return per_example_mean(scores), (call, scores.shape)
 
     def gradient(self, dy: Array, y_pred: Array, call: Call, shape: Shape) -> Array:
         """Return the gradient for the output, given that for each example's loss."""
         dy = np.broadcast_to(spread(dy, shape), shape) if len(shape) > 1 else dy
+        dy = dy if shape else dy.sum()
         dx = current_tape().backward(call, call.layer.backward, (dy,))
         if getattr(dx, "shape", None) != y_pred.shape:
             raise ValueError(
@@ -127,30 +118,25 @@ class Head:
             self.measures += [one._replace(multi_label=False), several._replace(multi_label=True)]
 
     def _measure(self, choice: MetricChoice, name: str, weighted: bool, several: bool) -> Measure:
-        is_binary = isinstance(self.loss, losses.BinaryCrossentropy)
-        if isinstance(metric := choice, str):
-            each_counts = (is_binary and several) or self.shape[-1] == 1 or len(self.shape) == 1
-            metric = (metrics.BinaryAccuracy if each_counts else metrics.CategoricalAccuracy)(name)
+        is_softmax = ending(self.graph, self.value)[1] == "softmax"
+        metric, of_two = measures.choose(choice, self.loss, self.shape, several, is_softmax)
         for loss in members(metric, losses.Loss):
             self._probe(loss)
-        are_classes = self.loss.takes_labels or self.is_categorical or (is_binary and not several)
-        are_classes |= ending(self.graph, self.value)[1] == "softmax"
-        of_two = metric.wants_positive_class and are_classes and self.shape[1:][-1:] == (2,)
         trial = Measure(name, metric, weighted, of_two)
+        if metric.keeps_state():
+            return trial
+        if self.takes_any_targets and isinstance(metric, metrics.MeanMetric):  # so no example fits
+            return trial._replace(length=2)
         with np.errstate(all="ignore"):
             totals = self.totals(trial, *self._examples(), np.ones(2, self.dtype))
         return trial._replace(length=len(totals))
 
     def totals(self, measure: Measure, y_true: Array, y_pred: Array, weight: Array) -> Any:
-        """Return a metric's totals for a batch."""
-        metric, categorical = seen(measure.metric), self.is_categorical
-        gives_logits = bool(getattr(seen(self.loss), "from_logits", False))
-        if measure.of_two_classes:
-            y_true, y_pred = positive_class(y_true, y_pred, gives_logits and categorical)
-            categorical = False
-        if gives_logits and metric.wants_probabilities:
-            if categorical:
-                y_pred = special.softmax(y_pred)
-            elif not metric.ranks:  # a sigmoid changes no order, but rounds large logits to ties
-                y_pred = special.sigmoid(y_pred)
-        return metric.totals(y_true, y_pred, weight)
+        """Return a metric's totals for a batch. One that keeps state has none."""
+        arrays = measures.as_seen_by(measure, self.loss, y_true, y_pred)
+        if not measure.metric.keeps_state():
+            return seen(measure.metric).totals(*arrays, weight)
+        seen(measure.metric).update_state(
+            *arrays, sample_weight=weight if measure.weighted else None
+        )
+        return []

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from layerkit.core.errors import NoGradientError
 from layerkit.core.parameter import Array
 from layerkit.core.sandbox import seen
 from layerkit.engines.cost import Cost
@@ -14,10 +15,11 @@ from layerkit.engines.step import LAYER_LOCK, Step
 from layerkit.graph.endings import refuse_squashing_twice
 from layerkit.graph.graph import Gradients, Graph, Pass
 from layerkit.graph.topology import Ports
-from layerkit.layers import Layer
 from layerkit.layers.base.tape import Tape, current_tape
 from layerkit.training.head import Head
+from layerkit.training.measures import new_name, results_of
 from layerkit.training.recipe import Recipe
+from layerkit.training.rehearsal import rehearse
 from layerkit.training.rollback import Rollback
 from layerkit.training.selection import Selection
 from layerkit.training.tally import Tally
@@ -30,7 +32,7 @@ class Objective:
         names: Those of the losses and the metrics, in logs.
     """
 
-    def __init__(self, network: Layer, outputs: Ports, graph: Graph, recipe: Recipe) -> None:
+    def __init__(self, network: Any, outputs: Ports, graph: Graph, recipe: Recipe) -> None:
         self.network, self.graph, self.recipe = network, graph, recipe
         shapes = [tensor.shape for tensor in outputs.tensors]
         columns = graph.outputs, outputs.names, shapes, recipe.losses, recipe.loss_weights
@@ -39,8 +41,14 @@ class Objective:
         self.names = list(self._loss_names)
         for head, *lists in zip(self.heads, recipe.metrics, recipe.weighted_metrics, strict=True):
             for weighted, choice in ((bool(n), each) for n in (0, 1) for each in lists[n]):
-                head.add_measure(choice, self._new_name(head, choice, weighted), weighted)
-        ranked = sum(m.length for head in self.heads for m in head.measures if m.metric.ranks)
+                name = new_name(self.names, f"{head.name}_" * bool(shapes[1:]), choice, weighted)
+                head.add_measure(choice, name, weighted)
+        measures = [measure for head in self.heads for measure in head.measures]
+        ranked = sum(measure.length for measure in measures if measure.metric.ranks)
+        self._stateful = [(m.name, m.metric) for m in measures if m.metric.keeps_state()]
+        compiled = [*network._compiled, *(measure.metric for measure in measures)]
+        self._stateful += [(each.name, each) for each in network.metrics if each not in compiled]
+        self._is_rehearsed = not self._stateful
 
         def runner(function: Any, unsummed: int = 0, purpose: str = "evaluation") -> Runner:
             guess = Cost.of_graph(graph, trains := function != self._evaluate)
@@ -57,13 +65,24 @@ class Objective:
         self._is_checked = self._is_held = False
         self._optimized: tuple[object, Any] = None, None
 
-    def _new_name(self, head: Head, choice: Any, weighted: bool) -> str:
-        prefix = f"{head.name}_" if len(self.heads) > 1 else ""
-        own = choice if isinstance(choice, str) else choice.name
-        candidates = [own, *[f"weighted_{own}"] * weighted]
-        candidates += [f"{own}_{count + 1}" for count in range(len(self.names))]
-        self.names.append(next(prefix + c for c in candidates if prefix + c not in self.names))
-        return self.names[-1]
+    def prepare(self, training: bool, form: Any, sample: Callable[[], list[Array]]) -> Runner:
+        """Return the runner of the training or the evaluation step. `sample` gives a batch."""
+        if not self._is_rehearsed:  # metrics make their totals when they first see data
+            for mode in True, False:
+                rehearse(partial(self._evaluate, training=mode), sample())
+            own = {name for name, _ in self._stateful}
+            results = results_of(self._stateful)
+            kept = [name for name in self.names if name in results or name not in own]
+            self.names, self._is_rehearsed = list(dict.fromkeys([*kept, *results])), True
+        return self.training if training else self.evaluation
+
+    def keeps_state(self, runner: Runner) -> bool:
+        """Whether metrics must be reset between epochs."""
+        return bool(self._stateful)
+
+    def reset(self) -> None:
+        for _, metric in self._stateful:
+            metric.reset_state()
 
     def refresh(self, thoroughly: bool = False) -> None:
         """Notice frozen layers, changed regularizers and changed activations."""
@@ -105,6 +124,8 @@ class Objective:
         logs = {name: (next(totals) / tally.rows).tolist() for name in self._loss_names}
         for number, head in enumerate(self.heads):
             for measure in head.measures:
+                if not measure.length:
+                    continue
                 if measure.metric.ranks:
                     groups = [[total[None] for total in each.totals()] for each in next(rankings)]
                 else:
@@ -112,7 +133,10 @@ class Objective:
                 if measure.multi_label in (None, number in multi_label):
                     results = (np.asarray(measure.metric.result(group)) for group in groups)
                     logs[measure.name] = [value for each in results for value in each.tolist()]
-        return logs
+        if not self._stateful:
+            return logs
+        logs |= {name: [np.asarray(r).tolist()] for name, r in results_of(self._stateful).items()}
+        return {name: logs[name] for name in self.names}
 
     def forward(
         self, batch: list[Array], training: bool, scale: float | None, measure: bool = False
@@ -121,21 +145,29 @@ class Objective:
         graph, count = self.graph, len(self.heads)
         done = graph.forward(batch[: graph.input_count], training)
         targets = batch[graph.input_count :]
-        losses, parts, dy, summed, ranked = [], [], [], [], []  # type: ignore[var-annotated]
+        losses, parts, dy, flat, summed, ranked = [], [], [], [], [], []  # type: ignore[var-annotated]
         for number, head in enumerate(self.heads):
             y_true = seen(head.loss).cast(targets[number], graph.dtype)
             y_pred = done.values[head.value]
-            scores, cache = head.score(y_true, y_pred)
             is_weighted, measures = len(targets) > count, head.measures if measure else ()
+            scores, cache = head.score(y_true, y_pred, is_weighted and measure)
             ones: Any = np.ones_like(scores, graph.dtype) if scale or measures else None
             weight = graph.cast(targets[count + number]) if is_weighted else ones
             losses.append(np.add.reduce(scores * weight if is_weighted else scores))
             parts.append(losses[-1] if head.factor == 1 else losses[-1] * head.factor)
             if scale:
                 dy.append(head.gradient(weight * (scale * head.factor), y_pred, *cache))
+                flat.append(cache[0].derivation and not cache[0].derivation.is_connected)
             for each in measures:
                 totals = head.totals(each, y_true, y_pred, weight if each.weighted else ones)
                 (ranked if each.metric.ranks else summed).extend(totals)
+        if scale and all(flat) and not current_tape().added:
+            raise NoGradientError(
+                f"The loss '{self.heads[0].loss.name}' is flat in y_pred, so nothing could be "
+                "learned. It must not reach it only through argmax, round or a comparison."
+            )
+        for entry in current_tape().added:
+            parts.append(entry.value * batch[0].shape[0])
         for parameter, penalty in self.selection.penalties:
             parts.append(seen(penalty)(seen(parameter).value) * batch[0].shape[0])
         results: list[Any] = [sum(parts[1:], parts[0]), *losses * (count > 1), *summed, *ranked]
@@ -144,6 +176,7 @@ class Objective:
     def backward(self, done: Pass, gradients: Gradients, penalty_scale: float = 1) -> list[Array]:
         """Finish the backward pass, and return the gradient of each trainable weight."""
         selection = self.selection
+        self.weigh_added_losses(penalty_scale)
         self.graph.backward(done, gradients, selection.wanted)
         if not self._is_held:
             selection.require_held(current_tape().returned, list(map(seen, selection.variables)))
@@ -152,6 +185,10 @@ class Objective:
             pull = seen(penalty).gradient((weight := seen(parameter)).value)
             weight.grad = weight.grad + (pull if penalty_scale == 1 else pull * penalty_scale)
         return [seen(weight).grad for weight in selection.trainable]
+
+    def weigh_added_losses(self, scale: float) -> None:
+        for entry in current_tape().added:
+            entry.gradient = np.asarray(scale, self.graph.dtype)
 
     def _with_gradients(self, function: Callable[[list[Array]], Any], batch: list[Array]) -> Any:
         """Start from zero gradients, and release them and the caches at the end."""
@@ -171,12 +208,14 @@ class Objective:
         optimizer.step(self.backward(done, gradients), list(map(seen, self.selection.trainable)))
         return results
 
-    def _evaluate(self, batch: list[Array]) -> list[Array]:
+    def _evaluate(self, batch: list[Array], training: bool = False) -> list[Array]:
         with Tape(for_backward=False):
-            return self.forward(batch, False, None, measure=True)[0]
+            return self.forward(batch, training, None, measure=True)[0]
 
     def _gradients(self, batch: list[Array]) -> list[Array]:
         return self.backward(*self.forward(batch, False, 1)[1:], batch[0].shape[0])
 
     def _input_gradients(self, batch: list[Array]) -> list[Array]:
-        return self.graph.input_gradients(*self.forward(batch, False, 1)[1:])
+        _, done, gradients = self.forward(batch, False, 1)
+        self.weigh_added_losses(batch[0].shape[0])
+        return self.graph.input_gradients(done, gradients)

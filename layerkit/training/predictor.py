@@ -26,12 +26,14 @@ class Predictor:
         gradient_runner: Gives the gradient of the sum of all outputs, for each input.
     """
 
-    def __init__(self, topology: Topology, graph: Graph, engine: EngineChoice) -> None:
+    def __init__(self, topology: Topology, graph: Graph, engine: EngineChoice, widen: Any) -> None:
         self.graph, self.outputs = graph, topology.outputs
-        self.reader = InputReader(topology.inputs, graph)
-        self.roomy_batch = 256 if graph.widest() <= 2048 else 32
+        self.reader = InputReader(topology.inputs, graph, widen)
+        self.roomy_batch = 256 if graph.widest() <= 2048 and not graph.is_derived else 32
         guess = Cost.of_graph(graph, trains=False)
-        self.runner = Runner(Step(graph.predict), engine, "prediction", guess)
+        self.runner = Runner(
+            Step(self._predict if graph.is_derived else graph.predict), engine, "prediction", guess
+        )
         self.gradient_runner = Runner(Step(self._input_gradients), engine, "evaluation", guess)
         for layer in graph.layers:
             for member in layer.family():
@@ -58,12 +60,18 @@ class Predictor:
                     )
         return [np.concatenate(each) for each in zip(*pieces, strict=True)]
 
+    def _predict(self, batch: list[Array]) -> list[Array]:
+        outputs = self.graph.predict(batch)
+        if any(output.shape[:1] != batch[0].shape[:1] for output in outputs):
+            raise ValueError("The model must give one row of output for each row of input.")
+        return outputs
+
     def _input_gradients(self, batch: list[Array]) -> list[Array]:
         graph = self.graph
         try:
             with Tape():
                 done = graph.forward(batch, False)
-                ones = [np.ones_like(done.values[output]) for output in graph.outputs]
+                ones = [np.ones_like(done.values[output], graph.dtype) for output in graph.outputs]
                 return graph.input_gradients(done, graph.at_outputs(ones))
         finally:
             for weight in (weight for layer in graph.layers for weight in layer.weights):

@@ -25,11 +25,13 @@ class Recipe:
     metrics: list[list[MetricChoice]]
     weighted_metrics: list[list[MetricChoice]]
     engine: EngineChoice
+    names: list[str]  # of the outputs
+    given: tuple[Any, ...]
 
     @classmethod
     def read(
         cls,
-        names: list[str],
+        names: list[str] | None,
         optimizer: Optimizer | None,
         loss: Any,
         loss_weights: Any,
@@ -37,24 +39,43 @@ class Recipe:
         weighted: Any,
         engine: EngineChoice,
     ) -> Self:
-        """Accept the forms that Keras does: one for all outputs, a list, or a dict by name."""
+        """Accept the forms that Keras does: one for all outputs, a list, or a dict by name.
+
+        Where the outputs are not known yet, `loss` stands for them until `for_outputs`.
+        """
+        given = loss, loss_weights, plain, weighted
+        if names is None:
+            count = len(loss) if isinstance(loss, list | tuple) else 1
+            keyed = next((each for each in given if isinstance(each, Mapping)), None)
+            names = list(keyed or (f"output_{number + 1}" for number in range(count)))
         chosen = [] if loss is None else _for_each(loss, names, "`loss`")
         if isinstance(loss_weights, Mapping):
             loss_weights = dict.fromkeys(names, 1.0) | dict(loss_weights)
         factors = _for_each(1.0 if loss_weights is None else loss_weights, names, "`loss_weights`")
         return cls(
             optimizer,
-            [losses.get(identifier) for identifier in chosen],
+            [identifier and losses.get(identifier) for identifier in chosen],
             [number("loss_weights", factor) for factor in factors],
             _metrics(plain, names, "`metrics`"),
             _metrics(weighted, names, "`weighted_metrics`"),
             engine,
+            names,
+            given,
         )
+
+    def for_outputs(self, names: list[str]) -> Self:
+        if names == self.names or (
+            len(names) == 1 == len(self.names)
+            and not any(isinstance(each, Mapping) for each in self.given)
+        ):
+            return self
+        return self.read(names, self.optimizer, *self.given, self.engine)  # type: ignore[call-arg]
 
     def arguments(self) -> dict[str, Any]:
         """Return arguments for `compile` that give this recipe."""
         arguments = dict(vars(self))
         arguments["loss"] = arguments.pop("losses") or None
+        del arguments["names"], arguments["given"]
         return arguments
 
 

@@ -15,7 +15,7 @@ class Rollback:
     """Runs training steps that may change these parameters."""
 
     def __init__(self, parameters: list[Parameter]) -> None:
-        self.values = [parameter.value.reshape(-1) for parameter in parameters]
+        self.values = [parameter.array.reshape(-1) for parameter in parameters]
         self.bytes = [values.view(np.uint8) for values in self.values]
 
     def train(self, tally: Tally, rows: Rows, epoch: int | None) -> None:

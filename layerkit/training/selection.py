@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from layerkit import regularizers
 from layerkit.core.parameter import Parameter
 from layerkit.graph.graph import Graph
 from layerkit.layers import Layer
@@ -19,12 +18,7 @@ class Selection:
         self.weights, self.trainable = network.weights, network.trainable_weights
         self.variables = [each for owner in (network, *losses) for each in owner.variables]
         self.wanted, family = graph.affected_by(self.trainable), network.family()[1:]
-        found = {
-            weight: regularizers.get(vars(layer).get(f"{weight.name}_regularizer"))
-            for layer in family
-            for weight in layer.own_weights()
-        }
-        self.penalties = [(w, penalty) for w in self.trainable if (penalty := found.get(w))]
+        self.penalties = network.penalties()
         self._attributes = [vars(layer) for layer in (*family, *losses)]
         self._before = [each.copy() for each in self._attributes], self._flags()
 

@@ -79,8 +79,7 @@ class Forgetful(layers.Layer):
         (lambda: layers.Dense(2, "rleu"), "no activation 'rleu'"),
         (lambda: layers.Dense(2, kernel_constraint=None), "kernel_constraint"),
         (lambda: layers.LeakyReLU(alpha=0.1), r"LeakyReLU\(\).*'alpha'"),
-        (lambda: np.ones(2) @ lk.Parameter(np.ones(2)), r"Use its `.value`"),
-        (lambda: lk.Model(), "no models that define `call`"),
+        (lambda: lk.Model(), "or a subclass with `call`"),
         (lambda: layers.subtract([lk.Input((2,))] * 3), "two inputs, not 3"),
         (lambda: layers.dot([lk.Input((2,)), lk.Input((1,))]), "sizes 2 and 1"),
         (lambda: layers.Dropout(1), "rate"),
@@ -90,7 +89,7 @@ class Forgetful(layers.Layer):
         (lambda: layers.Add()(lk.Input((2,))), "takes a list"),
         (lambda: lk.Input((2,)) + lk.Input((3,)), r"\(None, 2\), \(None, 3\)"),
         (lambda: layers.Reshape((5,))(lk.Input((4,))), r"\(None, 4\)"),
-        (lambda: np.tanh(lk.Input((4,))), "put the code in a Layer"),
+        (lambda: np.median(lk.Input((4,))), "put the code in a Layer"),
         (lambda: Forgetful()(lk.Input((4,))), r"super\(\).__init__"),
     ],
 )

@@ -5,7 +5,7 @@ import pytest
 
 import layerkit as lk
 from layerkit import losses
-from layerkit.ops import special
+from layerkit.core import special
 
 
 @pytest.mark.parametrize(
@@ -38,11 +38,6 @@ def test_a_column_is_aligned_with_a_vector_and_nothing_else_is():
     assert losses.MeanSquaredError()([1, 2], [[1], [2]]) == 0
     with pytest.raises(ValueError, match=r"\(2,\).*\(2, 2\)"):
         losses.MeanSquaredError()([1, 2], np.ones((2, 2)))
-
-
-def test_a_plain_function_is_refused_with_advice():
-    with pytest.raises(TypeError, match="subclass Loss"):
-        losses.get(lambda y_true, y_pred: y_pred)
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def test_the_cases_have_every_layer_that_both_libraries_have():
     shared = {
         kind for name, kind in inspect.getmembers(lk.layers, inspect.isclass) if name in dir(L)
     }
-    assert shared - used == {lk.layers.Layer}
+    assert shared - used == {lk.layers.Layer, lk.layers.Lambda}  # which is code
 
 
 def test_weights_are_found_by_class_and_counter_whatever_the_names(path):

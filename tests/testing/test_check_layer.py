@@ -26,6 +26,8 @@ def test_one_line_is_enough(factory):
 
 
 class InPlace(layers.Identity):
+    backward = layers.Identity.backward
+
     def forward(self, x, training=False):
         x += 1
         return x
@@ -38,6 +40,8 @@ class SpoilsDy(layers.Tanh):
 
 
 class Promotes(layers.Identity):
+    backward = layers.Identity.backward
+
     def forward(self, x, training=False):
         return x + np.zeros(x.shape)
 

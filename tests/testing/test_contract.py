@@ -13,6 +13,7 @@ from layerkit.testing.catalog import CATALOG
 
 # These have no passes of their own.
 BASES = {lk.layers.Layer, lk.layers.InputLayer, lk.losses.Loss, lk.losses.Crossentropy}
+BASES |= {lk.losses.FunctionLoss}
 EXPORTED = list(
     dict.fromkeys(
         kind

@@ -140,6 +140,8 @@ def test_a_backward_pass_that_takes_the_step_itself_is_named():
 
 def test_a_loss_that_averages_over_the_batch_is_named():
     class Averaged(lk.losses.MeanSquaredError):
+        backward = lk.losses.MeanSquaredError.backward
+
         def forward(self, y_true, y_pred):
             return super().forward(y_true, y_pred).mean()
 

@@ -3,6 +3,7 @@
 import functools
 from collections import UserDict, deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 from types import MemberDescriptorType
 from typing import Any
 
@@ -80,6 +81,23 @@ def overwritten(found: list[Entry]) -> dict[tuple[int, Any], Entry]:
         if not is_kept:
             lost[id(holder), None if key is WHOLE else key] = holder, key, old
     return lost
+
+
+@contextmanager
+def lent(entries: list[Entry]) -> Iterator[None]:
+    """Put back, for a while, what these places held."""
+    loans = [(lost, put(*lost)) for lost in overwritten(entries).values()]
+    try:
+        yield
+    finally:
+        take_back(loans)
+
+
+def take_back(loans: list[tuple[Entry, Any]]) -> None:
+    """Return each place to its newer value. What `backward` has set meanwhile stays."""
+    for (holder, key, value), newer in reversed(loans):
+        if key is WHOLE or get(holder, key) is value:
+            put(holder, key, newer)
 
 
 def get(holder: Any, key: Any) -> Any:

@@ -1,12 +1,21 @@
 """Lets a cross-entropy work from the logits behind its probabilities, which cannot saturate.
 
 Arrays are matched by identity and contents. So this holds through any code that passes them on
-untouched, and any code that changes them gets the ordinary chain rule.
+untouched, and any code that changes them gets the ordinary chain rule. In derived code, the same
+fact is a `squashed` mark in the program.
 """
 
 from typing import Any
 
+import numpy as np
+
+from layerkit.core import special
 from layerkit.core.parameter import Array
+from layerkit.program.program import Node, view
+from layerkit.program.scope import pull_back
+from layerkit.program.tracer.stand_in import StandIn
+
+EPSILON = 1e-7
 
 
 class Logits:
@@ -40,6 +49,35 @@ class Logits:
             kind, values = found
             if kind != "softmax" or old.shape[-1] == new.shape[-1]:
                 self.note(new, kind, values.reshape(new.shape))
+
+
+def logits_behind(node: Node) -> tuple[str, Node] | None:
+    """Return what squashing made a node, and of what. It may have been sliced or reshaped since."""
+    if node.op == "squashed":
+        return node.detail, node.args[1]
+    if node.op not in ("view", "reshape") or not (found := logits_behind(node.args[0])):
+        return None
+    kind, logits = found
+    is_whole = node.shape[-1:] == logits.shape[-1:]
+    if node.op == "reshape":
+        return (kind, node.with_args([logits])) if is_whole or kind == "sigmoid" else None
+    if kind == "sigmoid" or (is_whole and node.detail[-1].plain_axis == len(node.shape) - 1):
+        return kind, view(logits, node.detail, node.shape)
+    return None
+
+
+def slope(kind: str, p: Array) -> Any:
+    """Return the derivative of the logit with respect to the probability, kept finite."""
+    p = np.maximum(np.minimum(p, 1 - EPSILON), EPSILON)
+    return 1 / (p * (1 - p) if kind == "sigmoid" else p)
+
+
+def carrier(kind: str, y: Node, logits: Node, dy: Node | None, d_logits: Node) -> tuple[Node, Node]:
+    """Join the gradients for probabilities and for their logits, for `Logits.note_gradient`."""
+    whole: Any = StandIn(d_logits)
+    if dy is not None:
+        whole = whole + StandIn(pull_back(getattr(special, kind), logits, dy))  # type: ignore[arg-type]
+    return (whole * slope(kind, StandIn(y))).node, whole.node  # type: ignore[arg-type]
 
 
 def _contents(*arrays: Any) -> list[object]:

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from layerkit.core.parameter import Array
+from layerkit.core import trees
 from layerkit.layers.base import restoring
-from layerkit.layers.base.symbolic import Shape
-from layerkit.layers.base.tape import Tape
+from layerkit.layers.base.symbolic import Tensor, is_tensor, only_or_all
+from layerkit.layers.base.tape import Tape, is_array
+from layerkit.layers.base.wrapping import defines_call, own_backward
 
 if TYPE_CHECKING:
     from layerkit.layers.base.wiring import Wired
@@ -23,33 +24,45 @@ Log = list[dict[Any, bool]]  # for each call, whether each attribute's first acc
 FREE_SIZES = 48, 96  # tried for an axis of any length
 
 
-def output_shape(layer: Wired, input_shape: Any) -> Shape:
-    """Try both modes, with different sizes for the free axes. The sizes that follow are free."""
+def results(layer: Wired, args: Any, options: Any) -> Any:
+    """Return a tensor for each array that `forward` gives, where its arguments hold tensors.
 
-    def attempt(rows: int, free_size: int, training: bool, twin: Wired) -> Shape:
-        def example(shape: Shape) -> Array:
-            sizes = [rows, *(free_size if size is None else size for size in shape[1:])]
+    This tries both modes, with different sizes for the free axes. The sizes that follow are free.
+    """
+    is_derived = own_backward(layer) is None
+
+    def attempt(rows: int, free_size: int, training: bool, twin: Wired) -> Any:
+        def example(tensor: Any) -> Any:
+            if not isinstance(tensor, Tensor):
+                return tensor
+            sizes = [n or (free_size if axis else rows) for axis, n in enumerate(tensor.shape)]
+            if defines_call(layer) and "float" not in tensor.dtype:
+                return np.zeros(sizes, tensor.dtype)
             return np.full(sizes, layer.index_limit is None, layer.dtype)
 
-        many = isinstance(input_shape, list)
-        x = [example(shape) for shape in input_shape] if many else example(input_shape)
-        y = twin.forward(x, training=training)
-        if getattr(y, "shape", ())[:1] != (rows,):
-            raise ValueError("forward must return one array with a row for each example.")
-        return tuple(y.shape)
+        given, named = trees.mapped(example, (args, options))
+        y = twin.forward(*given, **named, training=training)
+        arrays = [each for each in trees.leaves(y) if each is not None]
+        if not arrays or not (is_derived or all(np.shape(a)[:1] == (rows,) for a in arrays)):
+            raise ValueError("forward must return an array with a row for each example.")
+        return y
 
+    attempts = [(2, FREE_SIZES[0], True), (3, FREE_SIZES[1], False)]
     try:
-        first, second = probe(
-            layer,
-            [
-                functools.partial(attempt, 2, FREE_SIZES[0], True),
-                functools.partial(attempt, 3, FREE_SIZES[1], False),
-            ],
-        )
+        first, second = probe(layer, [functools.partial(attempt, *each) for each in attempts])
     except ValueError as error:
-        message = f"'{layer.name}' cannot take input of shape {input_shape}: {error}"
+        shapes = [each.shape for each in trees.leaves((args, options)) if is_tensor(each)]
+        message = f"'{layer.name}' cannot take input of shape {only_or_all(shapes)}: {error}"
         raise ValueError(message) from error
-    return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
+    (form, arrays), others = trees.split(second, is_array), trees.split(first, is_array)[1]
+    tensors = []
+    if [a.ndim for a in arrays] != [a.ndim for a in others]:
+        raise ValueError(f"'{layer.name}' must return arrays of the same ranks in both modes.")
+    for array, other in zip(arrays, others, strict=True):
+        shape = tuple(a if a == b else None for a, b in zip(array.shape, other.shape, strict=True))
+        is_kept = is_derived and array.dtype.kind != "f"
+        tensors.append(Tensor(shape, array.dtype.name if is_kept else layer.dtype))
+    return trees.filled(form, tensors)
 
 
 def probe(layer: Wired, calls: list[Callable[[Any], Any]]) -> list[Any]:
@@ -75,9 +88,8 @@ def probe(layer: Wired, calls: list[Callable[[Any], Any]]) -> list[Any]:
         budget.weights = weights  # those of the copy's sublayers are not the file's
     for member, log in logs:
         accesses = [access for one_call in log for access in one_call.items()]
-        built_for = vars(copies[id(member)]).get("_input_shape")
-        if not member.built and built_for is not None:  # a sublayer that its first call builds
-            member.ensure_built(built_for)
+        if not member.built and (built := copies[id(member)]).built:  # by its first call
+            member.ensure_built(built._input_shape, **built._other_shapes)
             accesses += [(name, False) for name in vars(member)]
         read, written = ({name for name, first in accesses if first == kind} for kind in (0, 1))
         dicts_read, dicts_written = ({n[0] for n in s if type(n) is tuple} for s in (read, written))
@@ -86,6 +98,8 @@ def probe(layer: Wired, calls: list[Callable[[Any], Any]]) -> list[Any]:
         member._state_names = (member._state_names | read) - member._cache_dicts
         member._cache_names = (member._cache_names | written) - member._state_names
         member._cache_names |= member._cache_dicts
+    if len(layer.family()) > len(logs):  # a `build` has made layers, which have theirs to run
+        return probe(layer, calls)
     return results
 
 

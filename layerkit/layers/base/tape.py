@@ -6,33 +6,58 @@ was lost, and lends it back for the first call's `backward`. At the end it relea
 
 from __future__ import annotations
 
-import functools
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
-from types import MethodType
+from dataclasses import dataclass
 from typing import Any, Self
 
-from layerkit.core.sandbox import seen, trusted
+import numpy as np
+
+from layerkit.core import trees
+from layerkit.core.sandbox import trusted
 from layerkit.core.unused import DROPPED_BY
 from layerkit.layers.base import caches
 from layerkit.layers.base.caches import Entry
 from layerkit.layers.base.logits import Logits
+from layerkit.program.program import supports
+from layerkit.program.scope import SCOPE, plain, unfollowed
 
 Method = Callable[..., Any]
 
-_TAPE: ContextVar[Tape | None] = ContextVar("tape", default=None)
+TAPE: ContextVar[Tape | None] = ContextVar("tape", default=None)
+
+
+@dataclass(eq=False)
+class AddedLoss:
+    """What a layer gave to `add_loss`. Whoever uses the value sets the gradient for it."""
+
+    layer: Any
+    value: Any
+    gradient: Any = None
 
 
 class Call:
-    """One call of a layer's `forward`, with the calls that it made."""
+    """One call of a layer's `forward`, with the calls that it made.
 
-    __slots__ = ("children", "layer", "lost")
+    Attributes:
+        derivation: What gives its backward pass, if the layer has none of its own.
+        arrays: What `forward_arrays` returns, if the layer's `backward` asks for that.
+    """
+
+    derivation: Any = None
+    arrays: list[Any] | None = None
+    needs_dx = True
 
     def __init__(self, layer: Any) -> None:
         self.layer = layer
         self.children: list[Call] = []
         self.lost: dict[tuple[int, Any], Entry] = {}
+
+    def keep(self, arrays: Any) -> Any:
+        if self.arrays is not None:
+            self.arrays += [each.copy() for each in trees.leaves(arrays) if is_array(each)]
+        return arrays
 
     def latest(self) -> dict[int, Call]:
         """Return this call, and the last call of each layer inside it."""
@@ -46,25 +71,40 @@ class Tape:
     Args:
         for_backward: Whether a backward pass may follow.
         releases: Whether to take the caches off the layers at the end.
+        outer: The tape of the pass that this one is a part of.
     """
 
-    def __init__(self, for_backward: bool = True, releases: bool = True) -> None:
+    follows = False  # whether the code on it runs on stand-ins, and has its gradient derived
+    training: bool | None = None  # the mode for layers that are called without one
+
+    def __init__(
+        self, for_backward: bool = True, releases: bool = True, outer: Tape | None = None
+    ) -> None:
         self.for_backward, self.releases = for_backward, releases
         self.logits = Logits()
         self.running: Any = None  # the layer whose pass is the innermost
+        self.call: Any = None  # and that call
         self.calls: list[Call] = []  # that it has made, and not yet taken back
-        self.returned: list[Any] = []  # the layers whose `backward` has run
-        self.watcher: Method | None = None  # is shown each layer with its input
+        self.returned: list[Any] = outer.returned if outer else []  # layers whose `backward` ran
+        self.added: list[AddedLoss] = outer.added if outer else []
+        self.watcher: Method | None = outer.watcher if outer else None  # is shown each input
+        self._is_apart = outer is None and not self.follows
         self._may_lend = not releases  # such a tape takes back calls that were made on another
         # For each layer: its calls, its attributes now and at first, and the names added since.
         self._used: dict[int, tuple[list[Call], dict[str, Any], dict[str, Any], list[str]]] = {}
 
     def __enter__(self) -> Self:
-        self._token = _TAPE.set(self)
+        self._token = TAPE.set(self)
+        self._left = None
+        if self._is_apart and SCOPE.get():  # as when `predict` is called under a `GradientTape`
+            (left := unfollowed()).__enter__()
+            self._left = left
         return self
 
     def __exit__(self, *error: object) -> None:
-        _TAPE.reset(self._token)
+        if self._left:
+            self._left.__exit__(None, None, None)
+        TAPE.reset(self._token)
         self.release()
 
     def forward(self, layer: Any, method: Method, args: Any, options: Any) -> tuple[Any, Call]:
@@ -78,13 +118,18 @@ class Tape:
         earlier, attributes, before, added = used
         for name in attributes.get("_cache_dicts") or ():
             attributes[name] = dict(getattr(layer, name)) if self.releases else attributes[name]
-        if self.watcher and args:
+        if self.watcher and args and not self.follows:
             self.watcher(layer, args[0])
-        running, calls, self.running, self.calls = self.running, self.calls, layer, call.children
+        if self.for_backward and "forward_arrays" in _names_in(layer.backward):
+            call.arrays = []
+            call.keep((args, options))
+        outer = self.running, self.call, self.calls
+        self.running, self.call, self.calls = layer, call, call.children
         try:
             return method(*args, **options), call
         finally:
-            self.running, self.calls, added[:] = running, calls, list(attributes)[len(before) :]
+            self.running, self.call, self.calls = outer
+            added[:] = list(attributes)[len(before) :]
             if found:
                 _note_lost(caches.overwritten(found), earlier)
             earlier.append(call)
@@ -94,21 +139,23 @@ class Tape:
         lent = []
         for each in call.latest().values() if self._may_lend else ():
             lent += [(lost, caches.put(*lost)) for lost in each.lost.values()]
-        running, calls, self.running, self.calls = self.running, self.calls, call.layer, []
-        self.calls += call.children
+        outer, call.needs_dx = (self.running, self.call, self.calls), needs_dx
+        self.running, self.call, self.calls = call.layer, call, list(call.children)
         token = None if needs_dx else DROPPED_BY.set(sys._getframe())
         self.returned.append(call.layer)
         try:
             return method(*args)
         finally:
-            self.running, self.calls = running, calls
+            self.running, self.call, self.calls = outer
             if token:
                 DROPPED_BY.reset(token)
-            while lent:
-                (holder, key, value), newer = lent.pop()
-                # What `backward` has set stays.
-                if key is caches.WHOLE or caches.get(holder, key) is value:
-                    caches.put(holder, key, newer)
+            if lent:
+                caches.take_back(lent)
+
+    def caches(self) -> list[Entry]:
+        """Return what the layers hold now, for a backward pass that comes after the release."""
+        layers = [calls[0].layer for calls, *_ in self._used.values() if self.for_backward]
+        return [entry for layer in layers for entry in caches.entries_of(layer)]
 
     def release(self) -> None:
         """Leave the layers as they were, apart from state that they carry from call to call."""
@@ -125,53 +172,25 @@ class Tape:
 @trusted
 def current_tape() -> Any:
     """Return the tape of the pass that is running in this thread, or None."""
-    return _TAPE.get()
+    return TAPE.get()
 
 
-def pushing(forward: Method, squashing: Method | None) -> Method:
-    """Wrap a class's `forward`. `squashing` is its method of that name, if it has its own."""
-
-    @functools.wraps(forward)
-    def push(layer: Any, /, *args: Any, **options: Any) -> Any:
-        if (tape := _TAPE.get()) is None:  # called directly, so the caches stay for `backward`
-            with Tape(releases=False) as tape:
-                y = push(layer, *args, **options)
-            object.__setattr__(layer, "_last_call", tape.calls[-1])
-            return y
-        if tape.running is layer:  # the graph has pushed this call, or it comes by `super()`
-            y = seen(forward)(layer, *args, **options)
-        else:
-            y, call = tape.forward(layer, MethodType(seen(forward), layer), args, options)
-            tape.calls.append(call)
-        if squashing and args and tape.releases:
-            tape.logits.note(y, seen(squashing)(layer, y.ndim), args[0])
-        return y
-
-    return trusted(push)
+@trusted
+def plainly(function: Method, *args: Any) -> Any:
+    """Call a function on plain arrays, also from derived code. No gradient passes through it."""
+    args = trees.mapped(plain, args)
+    with Tape(for_backward=False):
+        return function(*args)
 
 
-def popping(backward: Method, squashing: Method | None) -> Method:
-    """Wrap a class's `backward`."""
+@trusted
+def is_array(thing: Any) -> bool:
+    return isinstance(thing, np.ndarray | np.generic) and supports(thing.dtype) and thing.size > 0
 
-    @functools.wraps(backward)
-    def pop(layer: Any, /, *args: Any, **options: Any) -> Any:
-        if (tape := _TAPE.get()) is None:
-            with Tape(releases=False) as tape:
-                tape.calls = [getattr(layer, "_last_call", None) or Call(layer)]
-                return pop(layer, *args, **options)
-        known = tape.logits.gradient_behind(args[0]) if squashing and args else None
-        call, calls = None, tape.calls
-        for number in range(len(calls) - 1, -1, -1) if tape.running is not layer else ():
-            if calls[number].layer is layer:
-                call = calls.pop(number)
-                break
-        if known is not None:
-            return known
-        if call is None:
-            return seen(backward)(layer, *args, **options)
-        return tape.backward(call, functools.partial(seen(backward), layer, **options), args)
 
-    return trusted(pop)
+def _names_in(method: Any) -> tuple[str, ...]:
+    function = getattr(method, "__wrapped__", method)
+    return function.__code__.co_names if hasattr(function, "__code__") else ()
 
 
 def _note_lost(lost: dict[tuple[int, Any], Entry], earlier: list[Call]) -> None:

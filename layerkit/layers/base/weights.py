@@ -4,18 +4,45 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from layerkit import initializers, regularizers
 from layerkit.core.config import Configurable
+from layerkit.core.counters import SeedGenerator
 from layerkit.core.errors import one_of
 from layerkit.core.members import members
 from layerkit.core.parameter import Array, Parameter, Statistic
+from layerkit.core.sandbox import on_originals
 from layerkit.layers.base import restoring
 from layerkit.layers.base.symbolic import Shape
+
+T = TypeVar("T")
+
+
+class Variable(Parameter):
+    """A weight from a value, or from an initializer and a shape. Floats become float32."""
+
+    def __init__(
+        self,
+        initializer: Any,
+        shape: Sequence[int] | None = None,
+        dtype: DTypeLike | None = None,
+        trainable: bool = True,
+        *,
+        name: str | None = None,
+    ) -> None:
+        if isinstance(initializer, str) or callable(initializer):
+            if shape is None:
+                raise ValueError("A Variable that is made by an initializer needs a `shape`.")
+            initializer = initializers.get(initializer)(tuple(shape), dtype=dtype or "float32")
+        value = np.asarray(initializer, dtype)
+        if shape is not None and value.shape != tuple(shape):
+            raise ValueError(f"The value has shape {value.shape}, not {tuple(shape)}.")
+        value = value.astype("float32") if dtype is None and value.dtype.kind == "f" else value
+        super().__init__(value, name or "variable", trainable and value.dtype.kind == "f")
 
 
 class Weighted(Configurable):
@@ -76,8 +103,9 @@ class Weighted(Configurable):
 
     def sublayers(self) -> list[Any]:
         """Return the layers that this one holds in attributes, and in containers there."""
-        return members(self, Weighted)
+        return self._members(Weighted)
 
+    @on_originals
     def family(self) -> list[Any]:
         """Return this layer and every layer inside it, each once."""
         found: dict[Weighted, None] = {}
@@ -88,9 +116,10 @@ class Weighted(Configurable):
                 pending += reversed(layer.sublayers())
         return list(found)
 
+    @on_originals
     def own_weights(self) -> list[Parameter]:
         """Return the weights that are not a sublayer's."""
-        found = dict.fromkeys(self._weights + members(self, Parameter))
+        found = dict.fromkeys(self._weights + self._members(Parameter))
         return [weight for weight in found if weight not in self._counters]
 
     @property
@@ -110,7 +139,30 @@ class Weighted(Configurable):
     @property
     def variables(self) -> list[Parameter]:
         """The weights, and then the counters, such as dropout's."""
-        return self.weights + [counter for layer in self.family() for counter in layer._counters]
+        counters = [counter for layer in self.family() for counter in layer._counters]
+        return self.weights + counters + self._streams()
+
+    @on_originals
+    def _streams(self) -> list[Parameter]:
+        found = (each for layer in self.family() for each in layer._members(SeedGenerator))
+        return list(dict.fromkeys(generator.state for generator in found))
+
+    def _members(self, kind: type[T]) -> list[T]:
+        return members(self, kind)
+
+    def penalties(self) -> list[tuple[Parameter, regularizers.Regularizer]]:
+        """Return each trainable weight that has a regularizer, with that."""
+        found = dict(self._regularized())
+        return [(w, regularizers.get(found[w])) for w in self.trainable_weights if w in found]  # type: ignore[misc]
+
+    @on_originals
+    def _regularized(self) -> list[tuple[Parameter, Any]]:
+        return [
+            (weight, penalty)
+            for layer in self.family()
+            for weight in layer.own_weights()
+            if (penalty := vars(layer).get(f"{weight.name}_regularizer"))
+        ]
 
     @property
     def trainable_variables(self) -> list[Parameter]:
@@ -147,7 +199,7 @@ class Weighted(Configurable):
 
     def count_params(self) -> int:
         """Return how many numbers the weights hold."""
-        return sum(weight.value.size for weight in self.weights)
+        return sum(weight.array.size for weight in self.weights)
 
     @property
     def dtype(self) -> str:
@@ -174,7 +226,7 @@ class Weighted(Configurable):
         self._dtype = dtype
         for weight in self.own_weights():
             if weight.dtype.kind == "f":
-                weight.move_to(weight.value.astype(dtype))
+                weight.move_to(weight.array.astype(dtype))
 
 
 def float_dtype(dtype: DTypeLike) -> str:

@@ -10,14 +10,18 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
-import numpy as np
 from numpy.typing import DTypeLike
 
+from layerkit.core import trees
 from layerkit.core.config import Config, snake_case
-from layerkit.core.sandbox import TRUSTED, is_recording
-from layerkit.layers.base import probing, restoring, tape
-from layerkit.layers.base.symbolic import Application, Shape, Tensor, is_several, only_or_all
+from layerkit.core.parameter import Parameter
+from layerkit.core.sandbox import is_recording, trusted
+from layerkit.layers.base import calling, probing, restoring, wrapping
+from layerkit.layers.base.symbolic import Application, is_tensor, only_or_all, tensors_of
+from layerkit.layers.base.tape import TAPE, Call, current_tape
 from layerkit.layers.base.weights import Weighted, float_dtype
+from layerkit.program.eager import entering
+from layerkit.program.scope import unfollowed
 
 _name_counters: defaultdict[str, itertools.count[int]] = defaultdict(itertools.count)
 _serial_numbers = itertools.count()
@@ -25,17 +29,22 @@ _serial_numbers = itertools.count()
 
 class Wired(Weighted):
     # Slots, so that `vars()` shows only what the layer computes with.
-    __slots__ = ("_applications", "_last_call")
+    __slots__ = ("_applications", "_last_added", "_last_call")
     _applications: WeakValueDictionary[int, Application]  # weak, so that dropped models are freed
 
+    _last_call: Call
     build: Callable[..., None]
     forward: Callable[..., Any]
+    call: Callable[..., Any]
     index_limit: int | None = None  # set by a layer whose input is row numbers of a table
 
     _cache_names: frozenset[str] = frozenset()  # `probing` finds these three
     _cache_dicts: frozenset[str] = frozenset()
     _state_names: frozenset[str] = frozenset()
     _input_shape: Any = None
+    _other_shapes: dict[str, Any]
+    _composes = False  # whether `forward` only calls other layers, so that a tape can look inside
+    _fixed_arguments = 0  # how many of the first arrays `backward` returns no gradient for
 
     def __init__(
         self,
@@ -46,46 +55,50 @@ class Wired(Weighted):
         input_shape: Sequence[int | None] | None = None,
         input_dim: int | None = None,
     ) -> None:
-        super().__init__(name or _next_name(type(self).__name__), trainable, dtype)
-        self._applications, self._serial_number = WeakValueDictionary(), next(_serial_numbers)
+        super().__init__(name or next_name(type(self).__name__), trainable, dtype)
         self._declared_shape = (input_dim,) if input_dim else input_shape
-        self.built = False
-        if not is_recording():  # again, since a notebook may assign methods to a finished class
-            self._put_on_tape()
+        self.built, self._other_shapes = False, {}
+        if not is_recording():
+            self._applications, self._serial_number = WeakValueDictionary(), next(_serial_numbers)
+            # Again, since a notebook may assign methods to a finished class.
+            wrapping.wrap_methods(type(self), Wired)
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if "build" in vars(cls):
             cls.build = _marking_built(cls.build)
-        cls._put_on_tape()
+        wrapping.wrap_methods(cls, Wired)
 
-    @classmethod
-    def _put_on_tape(cls) -> None:
-        for name, wrap in ("forward", tape.pushing), ("backward", tape.popping):
-            owner = next(base for base in cls.__mro__ if name in vars(base))
-            method = vars(owner)[name]
-            holder = owner if issubclass(owner, Wired) else cls  # a mixin is left as it is
-            if inspect.isfunction(method) and method not in TRUSTED:
-                setattr(holder, name, wrap(method, vars(owner).get("squashing")))
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        """Connect the layer to symbolic tensors, or run it on arrays. Builds it if need be."""
+        self.require_initialized()
+        by_call = wrapping.defines_call(self)
+        method = self.call if by_call else self.forward
+        args, options = entering(calling.sorted_out(self.name, method, args, options), False)
+        training = options.pop("training", None)
+        if any(map(is_tensor, trees.leaves((args, options)))):
+            first = list(args[0]) if isinstance(args[0], tuple) and not by_call else args[0]
+            return self._connect(Application(self, (first, *args[1:]), options, training))
+        dtype = self.dtype if self.index_limit is None else None
+        args = calling.as_arrays(args[0], dtype, by_call or self._composes), *args[1:]
+        self._build_for(args, options)
+        if training is None and (tape := current_tape()):
+            training = tape.training
+        if training is not None or not by_call:  # otherwise `call` has its own default
+            options["training"] = bool(training)
+        return self.forward(*args, **options)
 
-    def __call__(self, inputs: Any, training: bool | None = None) -> Any:
-        """Connect the layer to symbolic tensors, or run `forward` on arrays. Builds if needed."""
-        takes_list = is_several(inputs)
-        items = list(inputs) if takes_list else [inputs]
-        if any(isinstance(item, Tensor) for item in items):
-            return self._connect(Application(self, items, takes_list, training))
-        arrays = [x if hasattr(x, "__array_function__") else np.asarray(x) for x in items]
-        shapes = [(None, *x.shape[1:]) for x in arrays]
-        self.ensure_built(shapes if takes_list else shapes[0])
-        if self.index_limit is None:
-            arrays = [x.astype(self.dtype, copy=False) for x in arrays]
-        return self.forward(arrays if takes_list else arrays[0], training=bool(training))
+    def _build_for(self, args: Any, options: Any) -> None:
+        if not self.built:
+            method = self.call if wrapping.defines_call(self) else self.forward
+            (shape,), others = calling.shapes_for(self.build, method, args, options)
+            self.ensure_built(shape, **others)
 
-    def ensure_built(self, input_shape: Any) -> None:
+    def ensure_built(self, input_shape: Any, **other_shapes: Any) -> None:
         """Call `build`, unless that has been done."""
         self.require_initialized()
         if not self.built:
-            self.build(input_shape)
+            _apart(self.build, input_shape, **other_shapes)
 
     def require_initialized(self) -> None:
         """Refuse a subclass whose constructor skipped this one."""
@@ -93,31 +106,39 @@ class Wired(Weighted):
             raise TypeError(f"{type(self).__name__}.__init__ must call super().__init__().")
 
     def _connect(self, application: Application) -> Any:
-        self.require_initialized()
-        if not all(isinstance(tensor, Tensor) for tensor in application.inputs):
+        args, options = trees.filled(application.form, application.inputs)
+        values = [leaf for leaf in trees.leaves(application.form) if hasattr(leaf, "shape")]
+        if any(isinstance(value, Parameter) for value in values):
+            raise TypeError(
+                f"'{self.name}' was given a weight beside a symbolic tensor, so no layer would "
+                "hold it. Compute with it in a Layer of your own."
+            )
+        if values and wrapping.own_backward(self):
             raise TypeError(f"'{self.name}' was given a mixture of symbolic tensors and values.")
         if any(tensor.dtype == "float64" for tensor in application.inputs):
             for member in self.family():
                 if not member.built:
                     member._dtype = member._dtype or "float64"
-        shapes = [tensor.shape for tensor in application.inputs]
-        input_shape = shapes if application.takes_list else shapes[0]
-        self.ensure_built(input_shape)
-        application.outputs = [
-            Tensor(s, self.dtype, application) for s in self._output_shapes(input_shape)
-        ]
+        self._build_for(args, options)
+        results = self._results(args, options)
+        application.outputs = trees.split(results, is_tensor)[1]
+        for tensor in application.outputs:
+            tensor.application = application
         self._applications[next(_serial_numbers)] = application
-        return only_or_all(application.outputs)
+        return results
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         """Return the shape of the output, which is found by trying `forward` on a copy."""
         self.ensure_built(input_shape)
-        return only_or_all(self._output_shapes(input_shape))
+        return trees.mapped(
+            lambda t: getattr(t, "shape", None), self._results((tensors_of(input_shape),), {})
+        )
 
-    def _output_shapes(self, input_shape: Any) -> list[Shape]:
+    def _results(self, args: Any, options: Any) -> Any:
+        """Return new tensors for what `forward` gives, where its arguments hold tensors."""
         if budget := restoring.BUDGET.get():
-            budget.admit_call(self, input_shape)
-        return [probing.output_shape(self, input_shape)]
+            budget.admit_call(self, args, options)
+        return probing.results(self, args, options)
 
     @property
     def input(self) -> Any:
@@ -170,16 +191,28 @@ def _required_arguments(cls: type) -> set[str]:
     return {p.name for p in parameters if p.default is p.empty}
 
 
-def _next_name(class_name: str) -> str:
+@trusted
+def _apart(build: Callable[..., None], /, *args: Any, **options: Any) -> None:
+    """Building is no part of the pass that asks for it."""
+    token = TAPE.set(None)
+    try:
+        with unfollowed():
+            build(*args, **options)
+    finally:
+        TAPE.reset(token)
+
+
+@trusted
+def next_name(class_name: str) -> str:
     base = snake_case(class_name)
-    count = next(_name_counters[base])
+    count = 0 if is_recording() else next(_name_counters[base])
     return f"{base}_{count}" if count else base
 
 
-def _marking_built(build: Callable[[Any, Any], None]) -> Callable[..., None]:
+def _marking_built(build: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(build)
-    def build_and_mark(self: Wired, input_shape: Any) -> None:
-        build(self, input_shape)
-        self.built, self._input_shape = True, input_shape
+    def build_and_mark(self: Wired, input_shape: Any, **other_shapes: Any) -> None:
+        build(self, input_shape, **other_shapes)
+        self.built, self._input_shape, self._other_shapes = True, input_shape, other_shapes
 
     return build_and_mark

@@ -73,6 +73,29 @@ def _logaddexp(a: Any, b: Any) -> Any:
     return np.maximum(a, b) + np.log1p(np.exp(-gap))
 
 
+def _arctan(x: Any) -> Any:
+    """Halve the angle three times, to where a few terms of the series are exact."""
+    is_steep = abs(x) > 1
+    t = np.where(is_steep, -1 / np.where(is_steep, x, 1), x)
+    for _ in range(3):
+        t = t / (1 + np.sqrt(1 + t * t))
+    series: Any = 0
+    for k in reversed(range(4 if x.dtype == np.float32 else 9)):
+        series = 8 / (2 * k + 1) - t * t * series
+    return t * series + np.where(is_steep, np.copysign(np.pi / 2, x), 0)
+
+
+def _arctan2(y: Any, x: Any) -> Any:
+    is_steep, turn = abs(y) > abs(x), np.copysign(np.pi, y)
+    angle = _arctan(np.where(is_steep, -x, y) / np.where(is_steep, y, np.where(x == 0, 1, x)))
+    return angle + np.where(is_steep, turn / 2, np.where(x < 0, turn, 0))
+
+
+def _arcsinh(x: Any) -> Any:
+    sign = np.where(x < 0, -1, np.ones_like(x))
+    return sign * np.log1p(sign * x + x * x / (1 + np.sqrt(1 + x * x)))
+
+
 COMPOSITES: dict[np.ufunc, Any] = {
     np.positive: lambda x: x,
     np.fabs: abs,
@@ -87,6 +110,16 @@ COMPOSITES: dict[np.ufunc, Any] = {
     np.exp2: lambda x: 2**x,
     np.heaviside: lambda x, at_zero: np.where(x == 0, at_zero, np.where(x != x, x, x > 0)),
     np.logaddexp: _logaddexp,
+    np.tan: lambda x: np.sin(x) / np.cos(x),
+    np.sinh: lambda x: (np.expm1(x) - np.expm1(-x)) / 2,
+    np.cosh: lambda x: (np.exp(x) + np.exp(-x)) / 2,
+    np.arctan: _arctan,
+    np.arctan2: _arctan2,
+    np.arcsin: lambda x: _arctan2(x, np.sqrt((1 - x) * (1 + x))),
+    np.arccos: lambda x: _arctan2(np.sqrt((1 - x) * (1 + x)), x),
+    np.arcsinh: _arcsinh,
+    np.arccosh: lambda x: np.log1p(x - 1 + np.sqrt(x - 1) * np.sqrt(x + 1)),
+    np.arctanh: lambda x: (np.log1p(x) - np.log1p(-x)) / 2,
     np.logical_not: lambda x: ~x.astype(bool),
     np.logical_and: lambda a, b: a.astype(bool) & b.astype(bool),
     np.logical_or: lambda a, b: a.astype(bool) | b.astype(bool),

@@ -113,11 +113,15 @@ def get_item(a: StandIn, key: Any) -> StandIn:
             return computed(part.node)
         return StandIn(part.node) if a.is_scalar else part
     others = [part for part in key if not _is_array(part)]
-    if len(arrays) == 1 and all(part == slice(None) for part in others):
+    are_numbers = all(lift(key[axis]).dtype != bool for axis in arrays)
+    if are_numbers and len(arrays) == 1 and all(part == slice(None) for part in others):
         return take(a, key[arrays[0]], arrays[0])
-    if _is_one_in_each_row(a, key):
+    if are_numbers and _is_one_in_each_row(a, key):
         return sliced(take_along_axis(a, lift(key[1])[:, None], 1), (..., 0))
-    raise UnsupportedError("it indexes with arrays in a way that np.take cannot")
+    reason = "it indexes with arrays in a way that np.take cannot"
+    reason = reason if are_numbers else "it indexes with bool values (np.where can apply a mask)"
+    fixed = tuple(part.numpy(reason) if isinstance(part, StandIn) else part for part in key)
+    return take(a, np.arange(a.size).reshape(a.shape)[fixed])
 
 
 @rule("__setitem__")
@@ -135,5 +139,6 @@ def set_item(a: StandIn, key: Any, values: Any) -> None:
 @rule(np.copyto, "fill")
 def copy_to(dst: Any, src: Any) -> None:
     if not isinstance(dst, StandIn):
-        src.__array__()
+        np.copyto(dst, np.asarray(src))
+        return
     set_item(dst, ..., src)

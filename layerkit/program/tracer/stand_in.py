@@ -1,10 +1,12 @@
 """An array without contents, which records what NumPy is asked to do with it.
 
-This file knows no operation. The files beside it fill `RULES`.
+This file knows no operation. The files beside it fill `RULES`. Outside a recording the inputs have
+values, and so a stand-in can show its own: see `program/eager.py`.
 """
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,8 +15,12 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from layerkit.core.parameter import Array, Parameter
+from layerkit.core.sandbox import trusted
+from layerkit.program.evaluate import value_of
 from layerkit.program.indexing import IndexMap, Shape, compose, identity, picking
 from layerkit.program.program import (
+    MARKS,
     DType,
     Node,
     UnsupportedError,
@@ -29,12 +35,33 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 # Keys are NumPy functions, ufuncs, (ufunc, method) pairs, and the names of array methods.
 RULES: dict[object, Callable[..., Any]] = {}
 
+_AS_NUMBER = "it turns an array's value into a Python number"
+_PRINTS = "it prints an array's values"
+
 # If set, it is told of each new node. It may stop the recording with an error.
 OBSERVER: ContextVar[Callable[[Node], None] | None] = ContextVar("observer", default=None)
 
 
 # Every failure to record, so that one that the traced code catches is not lost.
 FAILURES: ContextVar[list[Exception] | None] = ContextVar("failures", default=None)
+
+
+@contextmanager
+def recording() -> Iterator[None]:
+    """Have stand-ins only record. At the end, raise any failure that the traced code caught."""
+    failures: list[Exception] = []
+    token = FAILURES.set(failures)
+    try:
+        yield
+    finally:
+        FAILURES.reset(token)
+    if failures:  # it may have gone another way than it does on NumPy
+        raise failures[0]
+
+
+@trusted
+def has_values() -> bool:
+    return FAILURES.get() is None
 
 
 def refuse(reason: str) -> NoReturn:
@@ -68,6 +95,9 @@ class Memory:
         if self.in_doubt:
             raise UnsupportedError("it writes to an array that may share memory with a reshape")
         return self.node
+
+    def store(self, node: Node) -> None:
+        self.node = node
 
 
 class StandIn(NDArrayOperatorsMixin):
@@ -143,28 +173,34 @@ class StandIn(NDArrayOperatorsMixin):
             raise ValueError("assignment destination is read-only")
         base = self.memory.read()
         if self.where is None and index is None and not accumulate:
-            self.memory.node = values
+            self.memory.store(values)
         else:
             where = identity(self.ndim) if self.where is None else self.where
             args = (base, values) if index is None else (base, values, index)
             update = Update(where, accumulate, 1 if index is None else self.shape[-1])
-            self.memory.node = Node("update", args, base.shape, base.dtype, update)
+            self.memory.store(Node("update", args, base.shape, base.dtype, update))
         for memory in self.memory.maybe_shared:
             memory.in_doubt = memory is not self.memory
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        if any(isinstance(arg, Parameter) for arg in args):
+            return NotImplemented  # it asks again, with its value
         key, name = (ufunc, "") if method == "__call__" else ((ufunc, method), f".{method}")
         (out,) = options.pop("out", (None,))
         return _deliver(_apply(key, f"np.{ufunc.__name__}{name}", *args, **options), out)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if any(issubclass(kind, Parameter) for kind in types):
+            return NotImplemented
         return _call(function, f"np.{function.__name__}", *args, **options)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(name)
-        if name not in RULES:
-            refuse(f"it uses an array's .{name}, which cannot be compiled")
+        if name not in RULES and not (has_values() and callable(getattr(np.ndarray, name))):
+            return getattr(
+                self._taken(f"it uses an array's .{name}, which cannot be compiled"), name
+            )
         return partial(_call, name, f".{name}", self)
 
     def __getitem__(self, key: Any) -> Any:
@@ -181,25 +217,51 @@ class StandIn(NDArrayOperatorsMixin):
     def __iter__(self) -> Iterator[Any]:
         return (self[position] for position in range(len(self)))
 
-    def __bool__(self) -> NoReturn:
-        refuse("it branches on an array's values (np.where can do that instead)")
+    def numpy(self, reason: str = "it takes an array's values with .numpy()") -> Array:
+        """Return a copy of the values, through which no gradient passes."""
+        if not has_values():
+            refuse(reason)
+        return np.array(value_of(self.node), order="C")
 
-    def __float__(self) -> NoReturn:
-        refuse("it turns an array's value into a Python number")
+    def _taken(self, reason: str) -> Array:
+        """The same, for code that may not mean to lose the gradient."""
+        values = self.numpy(reason)
+        RULES["escape"](self)
+        return values
 
-    __int__ = __index__ = __round__ = __float__
+    def __bool__(self) -> bool:
+        return bool(self.numpy("it branches on an array's values (np.where can do that instead)"))
 
-    def __array__(self, *args: Any, **options: Any) -> NoReturn:
-        refuse(
+    def __float__(self) -> float:
+        return float(self._taken(_AS_NUMBER))
+
+    def __int__(self) -> int:
+        return int(self.numpy(_AS_NUMBER))
+
+    def __index__(self) -> int:
+        return self.numpy(_AS_NUMBER).__index__()
+
+    def __round__(self, *digits: Any) -> Any:
+        return round(self.numpy(_AS_NUMBER).item(), *digits)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        values = self._taken(
             "it puts computed values into an ordinary array (make scratch arrays with "
             "np.zeros_like(x, shape=...), look up with np.take, and leave out np.asarray)"
         )
+        return values if dtype is None else values.astype(dtype)
 
-    def __repr__(self, *format_spec: str) -> NoReturn:
-        refuse("it prints an array's values")
+    def __repr__(self) -> str:
+        return repr(self.numpy(_PRINTS)[()])
 
-    __format__ = __repr__
-    __reduce_ex__ = __array__
+    def __str__(self) -> str:
+        return str(self.numpy(_PRINTS))
+
+    def __format__(self, format_spec: str) -> str:
+        return format(self.numpy(_PRINTS), format_spec)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.numpy("it pickles an array").__reduce_ex__(protocol)
 
     def __copy__(self, *memo: Any) -> Any:
         return self.copy()
@@ -207,8 +269,10 @@ class StandIn(NDArrayOperatorsMixin):
     __deepcopy__ = __copy__
 
 
+@trusted
 def lift(value: Any) -> StandIn:
     """The value itself if it is a stand-in, and otherwise a constant."""
+    value = value.value if isinstance(value, Parameter) else value
     return value if isinstance(value, StandIn) else StandIn(constant(value))
 
 
@@ -229,15 +293,16 @@ def cast(node: Node, dtype: DType) -> Node:
 
 def require_sure_whole_part(*nodes: Node) -> None:
     """Logarithms are often whole numbers, so that their last bit decides their whole part."""
-    pending, seen = list(nodes), set(nodes)
+    pending, seen = [] if has_values() else list(nodes), set(nodes)
     while pending:
         node = pending.pop()
         if node.op in ("log", "log1p", "log2", "log10"):
             refuse("it takes the whole part of a logarithm, which may differ from NumPy's by one")
         is_sum = node.op == "reduce" and node.detail.combine == "add"
         if node.dtype.kind == "f" and not is_sum:
-            pending += set(node.args) - seen
-            seen.update(node.args)
+            args = node.args[:1] if node.op in MARKS else node.args
+            pending += set(args) - seen
+            seen.update(args)
 
 
 def broadcasting(source: Shape, shape: Shape) -> IndexMap:
@@ -255,6 +320,10 @@ def broadcast(node: Node, shape: Shape) -> Node:
 
 
 def _apply(key: object, name: str, /, *args: Any, **options: Any) -> Any:
+    return (RULES["eagerly"] if has_values() else by_rule)(key, name, args, options)
+
+
+def by_rule(key: object, name: str, args: Any, options: Any) -> Any:
     if key not in RULES:
         refuse(f"it calls {name}, which cannot be compiled")
     if "raise" in np.geterr().values():
@@ -276,7 +345,9 @@ def _deliver(result: Any, out: Any) -> Any:
     if out is None:
         return result
     if not isinstance(out, StandIn):
-        result.__array__()
+        out[...] = result
+        return result  # so `total += x` leaves one that is still followed
+    result = lift(result)
     if out.is_scalar:  # `total += x` makes a new scalar
         return result
     if not np.can_cast(result.dtype, out.dtype, "same_kind"):

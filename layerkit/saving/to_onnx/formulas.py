@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from layerkit.program.program import Node, Program, rewrite
-from layerkit.program.tracer.stand_in import StandIn
+from layerkit.program.tracer.stand_in import StandIn, recording
 
 
 def _as_in_onnx(op: str, a: Any, b: Any) -> Any:
@@ -99,4 +99,5 @@ def expand(program: Program) -> Program:
             return result.node
         return node.with_args(args) if args else node
 
-    return replace(program, results=tuple(rewrite(program.results, rule)))
+    with recording():
+        return replace(program, results=tuple(rewrite(program.results, rule)))

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from layerkit.ops import special
+from layerkit.core import special
 from tests.compiler.guarded import run_natively
 
 

@@ -45,7 +45,7 @@ def normal_cdf(x: Array) -> Array:
 
     The absolute error is below 2.5e-7 in float32 and 5e-15 in float64.
     """
-    tail = 0.5 * _erfc(np.abs(x) * math.sqrt(0.5))
+    tail = 0.5 * _erfc(np.where(x < 0, -x, x) * math.sqrt(0.5))  # `abs` has no slope at 0
     return np.where(x < 0, tail, 1 - tail)
 
 

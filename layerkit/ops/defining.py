@@ -1,0 +1,34 @@
+"""What makes a function of arrays into an op."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from layerkit.core import trees
+from layerkit.core.config import register_op
+from layerkit.core.parameter import Parameter
+from layerkit.core.sandbox import trusted
+from layerkit.layers import Lambda
+from layerkit.layers.base.symbolic import is_tensor
+from layerkit.layers.base.wiring import next_name
+from layerkit.program.eager import entering
+
+
+def op(function: Callable[..., Any], name: str | None = None) -> Callable[..., Any]:
+    """Let a function take weights for their values, and on symbolic tensors become a layer."""
+
+    @functools.wraps(function, assigned=["__doc__", "__name__"], updated=[])
+    def apply(*args: Any, **options: Any) -> Any:
+        if any(map(is_tensor, trees.leaves((args, options)))):
+            return Lambda(apply, name=next_name(f"{apply.__name__}_op"))(*args, **options)
+        args, options = entering(trees.mapped(_value, (args, options)), may_return=False)
+        return function(*args, **options)
+
+    apply.__name__ = apply.__qualname__ = name or function.__name__
+    apply.__module__ = "layerkit.ops"
+    register_op(apply)
+    return trusted(apply)
+
+
+def _value(thing: Any) -> Any:
+    return thing.value if isinstance(thing, Parameter) else thing

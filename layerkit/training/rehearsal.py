@@ -1,0 +1,29 @@
+"""Trying a step once, so that it builds the weights, slots and totals that it needs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from layerkit.core.parameter import READER, Array, Parameter
+from layerkit.engines.step import LAYER_LOCK
+
+
+def rehearse(step: Callable[[list[Array]], Any], batch: list[Array]) -> list[Parameter]:
+    """Run the step on NumPy, undo what it did to parameters, and return all that it used."""
+    before: dict[Parameter, Array] = {}
+
+    def read(parameter: Parameter) -> Array:
+        if parameter not in before:
+            before[parameter] = parameter.array.copy()
+        return parameter.array
+
+    token = READER.set(read)
+    try:
+        with LAYER_LOCK, np.errstate(all="ignore"):
+            step([np.array(array) for array in batch])
+    finally:
+        READER.reset(token)
+        for parameter, array in before.items():
+            parameter.array[...] = array
+    return list(before)
