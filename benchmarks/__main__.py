@@ -10,22 +10,25 @@ from benchmarks.suites import (
     busy,
     cluster,
     convolution,
+    derived,
     features,
     gradcheck,
     interfaces,
     large,
     layers,
+    lbfgs,
     memory,
     own,
     predict,
     random,
     startup,
+    steps,
     tables,
     training,
 )
 
 SUITES = [
-    *(training, features, random, convolution, layers),
+    *(training, features, random, convolution, layers, derived, steps, lbfgs),
     *(predict, startup, interfaces, own, auto, busy, memory, large, cluster, gradcheck, tables),
 ]
 AVX2 = {

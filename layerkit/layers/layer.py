@@ -58,7 +58,7 @@ class Layer(Wired):
     def forward_arrays(self) -> list[Any]:
         """For `backward`: the arrays that `forward` was given, then got from layers or `random`."""
         tape = current_tape()
-        return list((tape.call if tape and tape.running is self else self._last_call).arrays)
+        return list((tape.call if tape and tape.running is self else self._last_call).arrays or ())
 
     def squashing(self, ndim: int) -> str | None:
         """Optional: "sigmoid", or "softmax" on the last of `ndim` axes, if `forward` is that.

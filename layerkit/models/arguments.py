@@ -19,6 +19,7 @@ from layerkit.data.sources import Source, is_stream, source_of
 from layerkit.data.streams import x_of
 from layerkit.layers.base.symbolic import listed
 from layerkit.layers.base.wrapping import defines_call
+from layerkit.optimizers import LBFGS
 
 if TYPE_CHECKING:
     from layerkit.models.model import Model
@@ -66,6 +67,10 @@ def for_fit(
     shuffling = shuffle, model.shuffler
     size = _size(batch_size, DEFAULT_SIZE)
     checking = _checking(model, given_size, "validation_steps", given_steps, size)
+    if is_whole := isinstance(model.optimizer, LBFGS):
+        if source or steps or shuffle == "resample":
+            raise ValueError("LBFGS takes all rows in each step, so give it arrays and no steps.")
+        shuffling = False, model.shuffler
     if source:
         feed: Feed = examples.stream(source, *shuffling)
     else:
@@ -73,6 +78,8 @@ def for_fit(
         pool = np.arange(len(arrays[0]))
         held = classes.held_out(examples.targets(arrays), share) if share else None
         kept = pool if held is None else pool[~held]
+        if is_whole and (size := batch_size or len(kept)) < len(kept):
+            raise ValueError("LBFGS takes all rows in each step, so leave out `batch_size`.")
         feed = ArrayFeed(arrays, kept, multi_label, size, ("steps_per_epoch", steps), *shuffling)
         feed.form = form = examples.form
         if held is not None:

@@ -32,7 +32,7 @@ from layerkit.models.steps import Stepping
 from layerkit.program.eager import entering
 from layerkit.training import evaluating, progress
 from layerkit.training.custom import CustomObjective
-from layerkit.training.fitting import Fit
+from layerkit.training.fitting import Fit, stepper_for
 from layerkit.training.objective import Objective
 from layerkit.training.predictor import Predictor
 from layerkit.training.recipe import Recipe
@@ -206,9 +206,9 @@ class Model(Stepping):
         rows = Rows(arrays, np.arange(len(arrays[0]))[None], len(arrays[0]))
         tally = Tally(objective.prepare(True, reader.form, arrays.copy))
         objective.reset()
-        rollback = objective.ready_optimizer()
+        stepper = stepper_for(self, objective)
         tally.runner.expect(*rows, self.optimizer.iterations)
-        rollback.train(tally, rows, None)
+        stepper.train(tally, rows, None)
         self.engine = tally.runner.engine
         logs = evaluating.last_of(objective.logs(tally, multi_label))
         return logs if return_dict else only_or_all(list(logs.values()))

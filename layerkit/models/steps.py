@@ -11,6 +11,7 @@ from layerkit.layers.base.gradient_tape import GradientTape
 from layerkit.layers.base.wrapping import with_known_options
 from layerkit.metrics import Mean, Metric
 from layerkit.models.network import Network
+from layerkit.optimizers import LBFGS
 from layerkit.training.measures import CompiledMetric, for_each_output, new_name, results_of
 from layerkit.training.recipe import Recipe
 
@@ -144,6 +145,8 @@ class Stepping(Network):
                         CompiledMetric(name, choice, bool(weighted), loss, place, recipe.names)
                     )
         self.recipe, self._compiled = recipe, tuple(compiled)
+        if isinstance(recipe.optimizer, LBFGS):
+            recipe.optimizer.is_driven = True
 
 
 def unpack_x_y_sample_weight(data: Any) -> tuple[Any, Any, Any]:

@@ -43,7 +43,7 @@ class CustomStep:
 
     def rehearse(self, batch: list[Array]) -> None:
         self.kept, newest = None, Layer(name="newest")._serial_number
-        self.used = rehearse(self, batch)
+        self.used = list(rehearse(self, batch))
         held = self.model.family()
         for layer in self._called:
             if layer._serial_number > newest and layer not in held and layer.trainable_weights:
@@ -85,6 +85,8 @@ class CustomStep:
 class CustomObjective:
     """Stands in for an `Objective`, for a model that has steps of its own."""
 
+    repeatable: Runner | None = None
+
     def __init__(self, model: Any, recipe: Recipe) -> None:
         self.model, self.recipe = model, recipe
         self.names: list[str] = []
@@ -116,6 +118,7 @@ class CustomObjective:
 
     def refresh(self, thoroughly: bool = False) -> None:
         """The guards of a custom step cover all that it reads."""
+        self.repeatable = None if thoroughly else self.repeatable
 
     def require_learning(self) -> None:
         """A custom step may change weights in any way."""
@@ -124,6 +127,11 @@ class CustomObjective:
         assert self._step
         used = [each for each in self._step.used if not isinstance(each, Total)]
         return Rollback(used or [Parameter(0.0)])
+
+    def loss(self, tally: Tally) -> float:
+        if "loss" not in (logs := self.logs(tally, ())):
+            raise ValueError("With LBFGS, train_step must return what it minimises as 'loss'.")
+        return float(logs["loss"][0])
 
     def logs(self, tally: Tally, multi_label: Collection[int]) -> dict[str, list[Any]]:
         return tally.runner.step.function.logs(tally)  # type: ignore[attr-defined, no-any-return]

@@ -8,14 +8,23 @@ from typing import Any
 from layerkit.callbacks import Callback, CallbackList, History
 from layerkit.callbacks.past import Logs
 from layerkit.data.feed import Feed, Rows
+from layerkit.optimizers import LBFGS
 from layerkit.training.custom import CustomObjective
 from layerkit.training.evaluating import evaluate, last_of
+from layerkit.training.full_batch import FullBatch
 from layerkit.training.objective import Objective
 from layerkit.training.pacing import Pace
 from layerkit.training.progress import Progress
+from layerkit.training.rollback import Rollback
 from layerkit.training.tally import Tally
 
 _MOST_EPOCHS_AT_ONCE = 2**13  # bounds the metrics' totals
+
+
+def stepper_for(model: Any, objective: Objective | CustomObjective) -> Rollback | FullBatch:
+    """Return what trains on some rows, and leaves finite weights whatever happens."""
+    rollback = objective.ready_optimizer()
+    return FullBatch(model, objective) if isinstance(model.optimizer, LBFGS) else rollback
 
 
 @dataclass
@@ -50,6 +59,7 @@ class Fit:
         self.pace = Pace(self.runner, self.feed.size, model.count_params())
         self.logs: Logs = {}
         self.is_settled = False
+        self.stepper: Any = None
         model.history, model.stop_training = history, False
         scored_on = (self.validation or self.feed).checksum()
         model.past.rewind(epochs.start if scored_on == model.past.scored_on else 0)
@@ -114,7 +124,7 @@ class Fit:
                         batch += 1
                     if self.model.stop_training:
                         return tally
-                self.is_settled = runner.is_settled(*rows)
+                self.is_settled = runner.is_settled(*rows) and type(self.stepper) is Rollback
         return tally
 
     def _refresh(self) -> None:
@@ -123,11 +133,12 @@ class Fit:
         self.objective.refresh()
         if self.callbacks:  # which may have unfrozen a layer
             self.objective.prepare(True, self.feed.form, self.feed.sample)
-        self.rollback = self.objective.ready_optimizer()
+        if self.callbacks or not isinstance(self.stepper, FullBatch):
+            self.stepper = stepper_for(self.model, self.objective)
 
     def _step(self, tally: Tally, rows: Rows, epoch: int) -> None:
         try:
-            self.rollback.train(tally, rows, epoch)
+            self.stepper.train(tally, rows, epoch)
         finally:
             self.model.engine = tally.runner.engine
         self.progress.advance(len(rows.order) * -(-rows.order.shape[1] // rows.size))

@@ -30,7 +30,10 @@ class Objective:
 
     Attributes:
         names: Those of the losses and the metrics, in logs.
+        repeatable: A runner whose step `FullBatch` has seen to change nothing.
     """
+
+    repeatable: Runner | None = None
 
     def __init__(self, network: Any, outputs: Ports, graph: Graph, recipe: Recipe) -> None:
         self.network, self.graph, self.recipe = network, graph, recipe
@@ -94,7 +97,7 @@ class Objective:
             for value in self.graph.producers:
                 refuse_squashing_twice(self.graph, value, only="softmax")
             old, new = self.selection, Selection(self.network, self.graph, self.recipe.losses)
-            self.selection, self._is_checked = new, True
+            self.selection, self._is_checked, self.repeatable = new, True, None
         before = old.weights, old.trainable, old.penalties
         if before != (new.weights, new.trainable, new.penalties):
             self._optimized = None, None
@@ -117,6 +120,9 @@ class Objective:
             optimizer.build(self.selection.trainable)
             self._optimized = slots, Rollback([*self.selection.variables, *optimizer.variables])
         return self._optimized[1]  # type: ignore[no-any-return]
+
+    def loss(self, tally: Tally) -> float:
+        return float(tally.sums[0][0] / tally.rows)
 
     def logs(self, tally: Tally, multi_label: Collection[int]) -> dict[str, list[Any]]:
         """Turn a step's results into the loss and the metrics of each epoch."""

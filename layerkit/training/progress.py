@@ -56,7 +56,7 @@ class Progress:
         """Print those of some epochs that are due. `final` holds the whole logs of the last."""
         if not self.verbosity:
             return
-        last = first + len(series["loss"])
+        last = first + len(next(iter(series.values())))
         due = set(range(first + self.every - first % self.every, last + 1, self.every))
         due |= {first + 1} if first == self.epochs.start else set()
         due |= {last} if stopping or last == self.epochs.stop else set()

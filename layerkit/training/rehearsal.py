@@ -9,8 +9,8 @@ from layerkit.core.parameter import READER, Array, Parameter
 from layerkit.engines.step import LAYER_LOCK
 
 
-def rehearse(step: Callable[[list[Array]], Any], batch: list[Array]) -> list[Parameter]:
-    """Run the step on NumPy, undo what it did to parameters, and return all that it used."""
+def rehearse(step: Callable[[list[Array]], Any], batch: list[Array]) -> dict[Parameter, bool]:
+    """Run the step on NumPy and undo it. Returns the parameters used, and which changed."""
     before: dict[Parameter, Array] = {}
 
     def read(parameter: Parameter) -> Array:
@@ -22,8 +22,8 @@ def rehearse(step: Callable[[list[Array]], Any], batch: list[Array]) -> list[Par
     try:
         with LAYER_LOCK, np.errstate(all="ignore"):
             step([np.array(array) for array in batch])
+        return {each: each.array.tobytes() != old.tobytes() for each, old in before.items()}
     finally:
         READER.reset(token)
         for parameter, array in before.items():
             parameter.array[...] = array
-    return list(before)

@@ -37,3 +37,20 @@ def test_passenger_traffic_is_fitted(data_folder, tmp_path):
         for output in [run_example("passenger_traffic.py", table, tmp_path, "--seed", seed)]
     ]
     assert sorted(errors)[1] < 2500
+
+
+def test_the_autoencoder_learns(data_folder, tmp_path):
+    output = run_example("autoencoder.py", data_folder / "mnist", tmp_path, "--epochs", "2")
+    assert float(re.search(r"bound: ([\d.]+)", output)[1]) < 135  # the mean image scores 206
+    assert (tmp_path / "digits.png").exists()
+
+
+def test_the_generator_comes_to_resemble_digits(data_folder, tmp_path):
+    output = run_example("adversaries.py", data_folder / "mnist", tmp_path, "--epochs", "3")
+    assert float(re.search(r"mean differs.* ([\d.]+)", output)[1]) < 0.05  # from 0.38
+
+
+def test_the_oscillator_is_solved(tmp_path):
+    pytest.importorskip("llvmlite")
+    output = run_example("oscillator.py", "--seed=1", tmp_path)
+    assert float(re.search(r"Largest error: (.*)", output)[1]) < 1e-3
