@@ -13,6 +13,7 @@ from layerkit import estimators, tables
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+REFERENCE = "api.md", "ops.md"
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -72,5 +73,5 @@ def test_the_reference_names_everything_public():
         *("require_initialized", "require_topology", "set_state", "sublayers"),
     }
     names |= {name for name in dir(lk.Sequential) if not name.startswith("_")} - plumbing
-    code = " ".join(re.findall(r"`([^`]+)`", read(ROOT / "docs" / "api.md")))
+    code = " ".join(re.findall(r"`([^`]+)`", "".join(BLOCK.sub("", read(ROOT / "docs" / n)) for n in REFERENCE)))
     assert names - set(re.findall(r"\w+", code)) == set()

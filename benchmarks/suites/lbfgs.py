@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -45,14 +46,15 @@ def data_for(name):
     return x, y if name == "digits" else (y - y.mean()) / y.std()
 
 
-def scikit_learn(name, seed, dtype):
+def scikit_learn(name, seed, dtype, threads):
     from sklearn.neural_network import MLPClassifier, MLPRegressor
+    from threadpoolctl import threadpool_limits
 
     (x, y), (hidden, activation, most) = data_for(name), JOBS[name]
     kind = MLPClassifier if name == "digits" else MLPRegressor
     options = {"solver": "lbfgs", "alpha": ALPHA, "max_iter": most, "random_state": seed}
     model = kind(hidden_layer_sizes=hidden, activation=activation, **options)
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), threadpool_limits(threads):
         taken = seconds(model.fit, x.astype(dtype), y if name == "digits" else y.astype(dtype))
     return taken, model.n_iter_, model.loss_
 
@@ -74,7 +76,8 @@ def layerkit(name, seed, epochs):
 
 
 def compare(name, seed):
-    runs = (in_new_process(scikit_learn, name, seed, dtype) for dtype in ("float32", "float64"))
+    forms = product(("float32", "float64"), (None, 1))  # NumPy's and SciPy's threads can collide
+    runs = (in_new_process(scikit_learn, name, seed, *form) for form in forms)
     theirs, iterations, target = min(runs)
     _, losses = in_new_process(layerkit, name, seed, 5 * max(iterations, 100))
     if losses[-1] > target:

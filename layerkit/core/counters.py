@@ -1,12 +1,18 @@
 """Random bits that are a function of a counter, so that both engines draw the same."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
+
 import numpy as np
 
 from layerkit.core.config import Configurable
 from layerkit.core.errors import whole_number
 from layerkit.core.parameter import Array, Parameter
 from layerkit.core.random import generator, shared_stream
-from layerkit.core.sandbox import seen
+from layerkit.core.sandbox import seen, trusted
+
+# While a model is exported, this draws in place of the counters, which a file could not advance.
+DRAWN_BY: ContextVar[Callable[[tuple[int, ...]], Array] | None] = ContextVar("drawn", default=None)
 
 
 class SeedGenerator(Configurable):
@@ -30,11 +36,14 @@ def new_stream(seed: int | None = None) -> Array:
     return generator(seed).integers(2**32, size=2, dtype=np.uint32)
 
 
+@trusted
 def random_bits(stream: Parameter, shape: tuple[int, ...]) -> Array:
     """Draw uniform uint32 numbers by hashing each position with the stream, and advance it.
 
     These are ordinary array operations, so both engines draw the same numbers.
     """
+    if (draw := DRAWN_BY.get()) and type(stream.value) is not np.ndarray:
+        return draw(shape)
     stream.value += np.array([0x9E3779B9, 0x7F4A7C15], np.uint32)
     keys = _scramble(stream.value, np.uint32(0))
     keys ^= keys >> np.uint32(16)

@@ -124,7 +124,7 @@ def _encode(labels: Array) -> tuple[Array, Array]:
 
 def _squashed(network: Model) -> list[bool]:
     """Return, for each output, whether it is probabilities. Otherwise it is logits."""
-    kinds = (ending(network.graph, output)[1] for output in network.graph.outputs)
+    kinds = (ending(network._graph, output)[1] for output in network._graph.outputs)
     return [kind in ("sigmoid", "softmax") for kind in kinds]
 
 

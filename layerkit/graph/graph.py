@@ -12,7 +12,7 @@ from layerkit.core import trees
 from layerkit.core.parameter import Array, Parameter
 from layerkit.core.sandbox import seen
 from layerkit.graph.topology import Topology
-from layerkit.layers.base.following import misshapen
+from layerkit.layers.base.own_backward import misshapen
 from layerkit.layers.base.symbolic import Application, Shape, Tensor
 from layerkit.layers.base.tape import AddedLoss, Call, Tape, current_tape, is_array
 from layerkit.layers.base.wrapping import defines_call, own_backward

@@ -51,7 +51,7 @@ class Layer(Wired):
     @property
     def losses(self) -> list[Any]:
         """What the last call gave to `add_loss`, here or inside, and then the penalties."""
-        penalties = [penalty(weight.value) for weight, penalty in self.penalties()]
+        penalties = [penalty(weight.value) for weight, penalty in self._penalties()]
         return _added_by(self, self.family()) + penalties
 
     @trusted

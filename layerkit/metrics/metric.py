@@ -35,10 +35,11 @@ class Metric(Configurable):
         ranks: If true, `totals` returns the arguments of `Ranking.add`, for each example.
     """
 
+    _totals: Sequence[Total] = ()
+    _ranking: Ranking | None = None
+
     def __init__(self, name: str | None = None, *, dtype: Any = None) -> None:
         self.name, self.dtype = name or snake_case(type(self).__name__), dtype
-        self._totals: list[Total] = []
-        self._ranking: Ranking | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)

@@ -1,18 +1,13 @@
 """A graph of layers that is itself a layer. `Model` adds training to it."""
 
-import inspect
 from collections.abc import Callable, Mapping
-from types import SimpleNamespace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from numpy.typing import DTypeLike
 
 from layerkit.core import checks, trees
-from layerkit.core.config import Config, custom_object_scope, deserialize, serialize, sharing
+from layerkit.core.config import Config, deserialize, serialize, sharing
 from layerkit.core.errors import NotBuiltError
-from layerkit.core.members import members
-from layerkit.core.parameter import Parameter
-from layerkit.core.sandbox import on_originals
 from layerkit.graph.graph import Graph
 from layerkit.graph.topology import Topology, in_order, rebuild
 from layerkit.layers import Layer
@@ -26,24 +21,15 @@ from layerkit.layers.base.symbolic import (
     is_tensor,
     listed,
     only_or_all,
-    tensors_of,
 )
 from layerkit.layers.base.tape import current_tape
 from layerkit.layers.base.weights import float_dtype
 from layerkit.losses import Loss
-from layerkit.models import ends, summary
-
-T = TypeVar("T")
-
-# Attributes that lead to layers, weights or metrics, but not as their owner.
-_OURS = {
-    *("topology", "graph", "recipe", "history", "past", "_ends", "_pass", "_stack", "_final_loss"),
-    *("_objective", "_predictor", "_saved_run", "_compiled", "_compile_arguments"),
-}
+from layerkit.models import summary
 
 
 class Network(Layer):
-    """The layers between some symbolic inputs and outputs, or those that a subclass's `call` uses.
+    """The layers between some symbolic inputs and outputs.
 
     Args:
         dtype: "float32" or "float64". By default, float64 only if an input or a layer is.
@@ -55,10 +41,7 @@ class Network(Layer):
     )
     _composes = True
     _is_graph = True
-    _ends: Topology | None = (
-        None  # what `fit` and `predict` run: the topology, or one around `call`
-    )
-    _signature: Config | None = None  # of the first argument that `call` was given
+    _ends: Topology | None = None  # what `fit` and `predict` run, which is usually `topology`
 
     def __init__(
         self,
@@ -75,20 +58,9 @@ class Network(Layer):
             self.trainable = False
 
     def _start(self, inputs: Any, outputs: Any) -> None:
-        if inputs is not None or outputs is not None:
-            self._set_topology(Topology(inputs, outputs))
-        elif type(self).__module__.startswith("layerkit."):
-            raise TypeError("A model needs `inputs` and `outputs`, or a subclass with `call`.")
-        else:
-            self._is_graph = False
-            self._set_ends(None)
+        self._set_topology(Topology(inputs, outputs))
 
     def _set_topology(self, topology: Topology | None) -> None:
-        if inspect.unwrap(type(self).forward) is not inspect.unwrap(Network.forward):
-            raise TypeError(
-                f"{type(self).__name__} is a graph of layers, so its `call` or `forward` would be "
-                "ignored. Subclass lk.Model without inputs and outputs, and hold the graph in it."
-            )
         self.topology, self.built = topology, topology is not None
         if topology is None:
             return self._set_ends(None)
@@ -104,76 +76,24 @@ class Network(Layer):
     def _set_ends(self, topology: Topology | None) -> None:
         self._ends = topology
         if topology:
-            self.graph = Graph(topology, self.dtype)
+            self._graph = Graph(topology, self.dtype)
 
     def require_topology(self) -> Topology:
         """Return the inputs and the outputs with what lies between, or say how to get them."""
-        if self._ends is None and not self._is_graph:
-            if self._signature is None and self.built and not self._other_shapes:
-                self._signature = ends.signature_of(tensors_of(self._input_shape))
-            if self._signature:
-                self._set_ends(ends.around(self, self._signature))
-                self.input_columns, self.target_columns = self._signature.get(
-                    "columns", (None, None)
-                )
         if self._ends is None:
-            if (
-                inspect.unwrap(type(self).forward) is inspect.unwrap(Network.forward)
-                and not self._is_graph
-            ):
-                raise NotBuiltError(f"{type(self).__name__} must define `call` for this.")
-            advice = "Start it with lk.Input(shape), call" if self._is_graph else "Call"
             raise NotBuiltError(
-                f"'{self.name}' is not built yet. {advice} build((None, *shape)), or give it data."
+                f"'{self.name}' is not built yet. Start it with lk.Input(shape), call "
+                "build((None, *shape)), or give it data."
             )
         return self._ends
 
-    def build(self, input_shape: Any) -> None:
-        """Make the weights, for inputs of this shape."""
-        if (
-            not self.built and type(self).build is Network.build
-        ):  # and so is not called by `super()`
-            self.built, self._input_shape = True, input_shape
-            self.require_topology()
-
-    def ensure_built(self, input_shape: Any, **other_shapes: Any) -> None:
-        if self.built or self._is_graph:
-            return super().ensure_built(input_shape, **other_shapes)
-        if type(self).build is Network.build:  # the call that follows builds the layers inside
-            self.built, self._input_shape = True, input_shape
-        super().ensure_built(input_shape, **other_shapes)
-        if self._dtype:
-            self._convert(self._dtype)
-
     def _set_dtype(self, dtype: str) -> None:
         super()._set_dtype(dtype)
-        if self._is_graph:
-            self._set_topology(self.topology)
-        else:
-            self._signature = self._saved_signature()
-            self._set_ends(None)
+        self._set_topology(self.topology)
 
     @property
     def layers(self) -> list[Layer]:
-        """A graph's layers or, for a model with `call`, those that it holds."""
-        return list(self.require_topology().layers) if self._is_graph else self.sublayers()
-
-    def sublayers(self) -> list[Layer]:
-        held = self._members(Layer) if self._holds_parts() else []
-        found = [*(self.layers if self._is_graph else ()), *held]
-        return [layer for layer in dict.fromkeys(found) if not isinstance(layer, Loss)]
-
-    @on_originals
-    def own_weights(self) -> list[Parameter]:
-        return super().own_weights() if self._holds_parts() else list(self._weights)
-
-    def _holds_parts(self) -> bool:
-        """Whether the layers and the weights in its attributes are its own."""
-        return not self._is_graph
-
-    def _members(self, kind: type[T]) -> list[T]:
-        attributes = {name: value for name, value in vars(self).items() if name not in _OURS}
-        return members(SimpleNamespace(**attributes), kind)
+        return list(self.require_topology().layers)
 
     def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
         """Return a layer by its name or by its position in `layers`."""
@@ -238,8 +158,6 @@ class Network(Layer):
 
     def _connect(self, application: Application) -> Any:
         outputs = super()._connect(application)
-        if not self._is_graph:
-            return outputs
         for outer, inner in zip(application.inputs, self.inputs, strict=True):
             if inner not in outer.inner:
                 outer.inner.append(inner)
@@ -248,28 +166,19 @@ class Network(Layer):
         return outputs
 
     def forward(self, x: Any, training: bool = False) -> Any:
-        if not self._is_graph:
-            raise NotImplementedError(
-                f"{type(self).__name__} must define `call` or, to train or evaluate without it, "
-                "`train_step` and `test_step`."
-            )
         topology = self.require_topology()
         inputs = x if isinstance(x, list) else in_order(x, topology.inputs.names, "x")
-        done = self.graph.forward(inputs, training)
+        done = self._graph.forward(inputs, training)
         if not current_tape().follows:
             self._pass = done
-        return topology.outputs.pack([done.values[output] for output in self.graph.outputs])
+        return topology.outputs.pack([done.values[output] for output in self._graph.outputs])
 
     def _fitted(self, inputs: Any) -> Any:
         """Check the shapes of arrays that derived code passes. A last axis of 1 may be left out."""
-        names = self.require_topology().inputs.names
-        is_listed = (
-            isinstance(inputs, list | tuple) and is_several(inputs) and len(inputs) == len(names)
-        )
-        arrays = []
-        for item, tensor in zip(
-            inputs if is_listed else in_order(inputs, names, "x"), self.inputs, strict=True
-        ):
+        names, arrays = self.require_topology().inputs.names, []
+        is_listed = is_several(inputs) and len(inputs) == len(names)
+        items = inputs if is_listed else in_order(inputs, names, "x")
+        for item, tensor in zip(items, self.inputs, strict=True):
             array = as_arrays(item, None, True)
             if not array.ndim or not (shape := checks.fit_shape(array.shape, tensor.shape)):
                 raise ValueError(f"'{self.name}' takes {tensor.shape}, but got {array.shape}.")
@@ -277,7 +186,7 @@ class Network(Layer):
         return only_or_all(arrays)
 
     def backward(self, dy: Any) -> Any:
-        topology, graph = self.require_topology(), self.graph
+        topology, graph = self.require_topology(), self._graph
         gradients = graph.at_outputs(in_order(dy, topology.outputs.names, "dy"))
         return topology.inputs.pack(graph.input_gradients(self._pass, gradients))
 
@@ -291,8 +200,6 @@ class Network(Layer):
         return self.require_topology().outputs.pack(application.outputs)
 
     def _results(self, args: Any, options: Any) -> Any:
-        if not self._is_graph:
-            return super()._results(args, options)
         if budget := restoring.BUDGET.get():
             budget.admit_call(self, args, options)
         tensors, topology = trees.leaves(args), self.require_topology()
@@ -308,15 +215,10 @@ class Network(Layer):
         for each in topology.applications if given != expected else ():
             results = each.layer._results(*trees.filled(each.form, map(found.get, each.inputs)))
             found.update(zip(each.outputs, trees.split(results, is_tensor)[1], strict=True))
-        return only_or_all(
-            [
-                Tensor(
-                    found.get(t, t).shape,
-                    t.dtype if t.application.inputs and "float" not in t.dtype else self.dtype,
-                )
-                for t in self.outputs
-            ]
-        )
+        floats = self._graph.float_outputs
+        dtypes = [self.dtype if n in floats else None for n in self._graph.outputs]
+        pairs = zip(self.outputs, dtypes, strict=True)
+        return only_or_all([Tensor(found.get(t, t).shape, dtype or t.dtype) for t, dtype in pairs])
 
     def summary(
         self,
@@ -336,43 +238,15 @@ class Network(Layer):
     def _set_structure(self, structure: dict[str, Any]) -> None:
         self._set_topology(Topology(*rebuild(structure)))
 
-    def _saved_signature(self) -> Config | None:
-        if self._ends and self._signature:
-            return self._signature | {"columns": [self.input_columns, self.target_columns]}
-        return self._signature
-
-    def _constructor_arguments(self) -> Config:
-        """A graph's subclass is made by its constructor again if that may have made other parts."""
-        if not self._holds_parts():
-            return {}
-        given = self._current_arguments()
-        plain = {name: value for name, value in given.items() if not _holds_tensors(value)}
-        return {"arguments": plain, "takes_ends": len(plain) < len(given)}
-
     def get_config(self) -> Config:
-        if not self._is_graph:
-            return super().get_config()
         with sharing():
-            structure: Config = serialize(self._structure() | self._constructor_arguments())
+            structure: Config = serialize(self._structure())
         return {"name": self.name, "trainable": self.trainable, "dtype": self._dtype} | structure
 
     @classmethod
     def from_config(cls, config: Config, custom_objects: Mapping[str, Any] | None = None) -> Self:
         """Make a model with the same architecture, and new weights."""
-        if not config.keys() >= {"inputs", "layers"}:
-            with custom_object_scope(custom_objects):
-                return super().from_config(config)
         structure = deserialize(config, custom_objects)
-        if "arguments" in structure and "nodes" in structure:
-            given = dict(zip(("inputs", "outputs"), rebuild(structure), strict=True))
-            network = cls(**given if structure["takes_ends"] else {}, **structure["arguments"])
-            network.name, network._trainable = structure["name"], structure["trainable"]
-            return network
-        if "arguments" in structure:  # a `Sequential`, whose layers may have been added later
-            network = cls(**structure["arguments"])
-            network.name = structure["name"]
-            network._set_structure(structure)
-            return network
         network = cls.__new__(cls)
         Layer.__init__(network, name=structure["name"], trainable=structure["trainable"])
         network._dtype = structure["dtype"] and float_dtype(structure["dtype"])
@@ -387,29 +261,16 @@ class Network(Layer):
         return f"<{type(self).__name__} '{self.name}': {count}, {state}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        if not self._is_graph:
-            dropped: Config = {"_ends": None, "graph": None, "_signature": self._saved_signature()}
-            return super().__getstate__() | dropped
         # Tensors link to each other in a chain as long as the model, too deep for pickle.
-        arguments = {
-            name: pair
-            for name, pair in getattr(self, "_arguments", {}).items()
-            if self._holds_parts() and not _holds_tensors(pair)
-        }
-        dropped = {"topology": None, "_ends": None, "graph": None, "_arguments": arguments}
+        dropped = dict.fromkeys(["topology", "_ends", "_graph"])
         columns = self.input_columns, self.target_columns
         added = {"_structure": self._structure(), "_columns": columns}
         return super().__getstate__() | dropped | added
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if self._is_graph:
-            self._set_structure(vars(self).pop("_structure"))
-            self.input_columns, self.target_columns = vars(self).pop("_columns")
-
-
-def _holds_tensors(value: Any) -> bool:
-    return any(map(is_tensor, trees.leaves(value)))
+        self._set_structure(vars(self).pop("_structure"))
+        self.input_columns, self.target_columns = vars(self).pop("_columns")
 
 
 def _fits(shape: Shape, expected: Shape) -> bool:

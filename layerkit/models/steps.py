@@ -10,7 +10,7 @@ from layerkit.graph.topology import in_order
 from layerkit.layers.base.gradient_tape import GradientTape
 from layerkit.layers.base.wrapping import with_known_options
 from layerkit.metrics import Mean, Metric
-from layerkit.models.network import Network
+from layerkit.models.subclassed import Subclassed
 from layerkit.optimizers import LBFGS
 from layerkit.training.measures import CompiledMetric, for_each_output, new_name, results_of
 from layerkit.training.recipe import Recipe
@@ -22,7 +22,7 @@ class _OutputLoss(Mean):
     """`compute_loss` updates it, so it is not among the `metrics` that a step updates."""
 
 
-class Stepping(Network):
+class Stepping(Subclassed):
     """`fit` calls these methods only if one is overridden, or if `compile` was given no loss.
 
     Otherwise it runs the layers' backward passes directly, with the same result.

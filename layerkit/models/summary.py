@@ -39,7 +39,7 @@ def lines(network: Network, expand_nested: bool, show_trainable: bool) -> list[s
 
 def _rows(network: Network, expand_nested: bool, indent: str) -> Iterator[list[str]]:
     by_layer: dict[Layer, list[Application]] = {}
-    if not network._is_graph and network._signature:
+    if getattr(network, "_signature", None):
         with suppress(ValueError):  # to build its layers. Its outputs need not suit `predict`.
             network.require_topology()
     for application in network.require_topology().applications if network._is_graph else ():

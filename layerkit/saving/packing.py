@@ -113,7 +113,7 @@ def _require_same_outputs(model: Model, twin: Model) -> None:
 
         with np.errstate(all="ignore"), random.isolated(0):
             if model._is_graph:
-                return network.graph.predict([example(t.shape[1:]) for t in twin.inputs])
+                return network._graph.predict([example(t.shape[1:]) for t in twin.inputs])
             if model._signature is None:
                 return []
             results = network(ends.given(model._signature, example), training=False)

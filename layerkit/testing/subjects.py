@@ -133,7 +133,7 @@ class LayerSubject(Subject):
         if isinstance(layer, Model):
             inputs = layer._read(x, None)
             packed = layer.require_topology().inputs.pack([trees.HOLE] * len(inputs))
-            self.form = ((packed,), {}) if layer._is_graph else layer.graph.operations[0].form
+            self.form = ((packed,), {}) if layer._is_graph else layer._graph.operations[0].form
         else:
             by_call, names = defines_call(layer), parameters_of(layer.forward).positional
             names = parameters_of(layer.call).positional if by_call else names

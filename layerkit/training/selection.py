@@ -18,7 +18,7 @@ class Selection:
         self.weights, self.trainable = network.weights, network.trainable_weights
         self.variables = [each for owner in (network, *losses) for each in owner.variables]
         self.wanted, family = graph.affected_by(self.trainable), network.family()[1:]
-        self.penalties = network.penalties()
+        self.penalties = network._penalties()
         self._attributes = [vars(layer) for layer in (*family, *losses)]
         self._before = [each.copy() for each in self._attributes], self._flags()
 

@@ -222,6 +222,18 @@ def test_onnx_predicts_the_same(name, tmp_path):
     assert_all_close(found, [model.predict(X)])
 
 
+@pytest.mark.parametrize("name", ["Sampling", "MonteCarloDropout"])
+def test_onnx_draws_from_the_same_distribution(name, tmp_path):
+    runtime = pytest.importorskip("onnxruntime")
+    (model := around(BODIES[name])).export(tmp_path / "model.onnx")
+    session, x = runtime.InferenceSession(tmp_path / "model.onnx"), np.tile(X[:1], (20_000, 1))
+    first, second = (session.run(None, {session.get_inputs()[0].name: x})[0] for _ in range(2))
+    expected = model.predict(x)
+    assert not np.array_equal(first, second)
+    np.testing.assert_allclose(first.std(axis=0), expected.std(axis=0), rtol=0.03)
+    assert (abs(first.mean(axis=0) - expected.mean(axis=0)) < 0.05 * expected.std(axis=0)).all()
+
+
 def test_a_sublayers_own_backward_and_stop_gradient_are_honoured(engine):
     class Both(layers.Layer):
         def __init__(self):

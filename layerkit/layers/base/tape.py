@@ -120,7 +120,7 @@ class Tape:
             attributes[name] = dict(getattr(layer, name)) if self.releases else attributes[name]
         if self.watcher and args and not self.follows:
             self.watcher(layer, args[0])
-        if self.for_backward and "forward_arrays" in _names_in(layer.backward):
+        if self.for_backward and "forward_arrays" in names_in(layer.backward):
             call.arrays = []
             call.keep((args, options))
         outer = self.running, self.call, self.calls
@@ -188,7 +188,7 @@ def is_array(thing: Any) -> bool:
     return isinstance(thing, np.ndarray | np.generic) and supports(thing.dtype) and thing.size > 0
 
 
-def _names_in(method: Any) -> tuple[str, ...]:
+def names_in(method: Any) -> tuple[str, ...]:
     function = getattr(method, "__wrapped__", method)
     return function.__code__.co_names if hasattr(function, "__code__") else ()
 

@@ -150,7 +150,7 @@ class Weighted(Configurable):
     def _members(self, kind: type[T]) -> list[T]:
         return members(self, kind)
 
-    def penalties(self) -> list[tuple[Parameter, regularizers.Regularizer]]:
+    def _penalties(self) -> list[tuple[Parameter, regularizers.Regularizer]]:
         """Return each trainable weight that has a regularizer, with that."""
         found = dict(self._regularized())
         return [(w, regularizers.get(found[w])) for w in self.trainable_weights if w in found]  # type: ignore[misc]

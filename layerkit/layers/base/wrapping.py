@@ -9,8 +9,8 @@ from typing import Any
 from layerkit.core import trees
 from layerkit.core.sandbox import TRUSTED, seen, trusted
 from layerkit.layers.base.calling import parameters_of
-from layerkit.layers.base.following import Derivation
-from layerkit.layers.base.tape import TAPE, Call, Method, Tape
+from layerkit.layers.base.derivation import Derivation
+from layerkit.layers.base.tape import TAPE, Call, Method, Tape, names_in
 from layerkit.program.program import marked
 from layerkit.program.scope import plain
 from layerkit.program.tracer.stand_in import StandIn, lift
@@ -22,6 +22,9 @@ def wrap_methods(cls: Any, base: type) -> None:
     def place(*names: str) -> int:
         return next(n for n, each in enumerate(cls.__mro__) if vars(each).keys() & names)
 
+    has_both = place("call") == place("forward") < cls.__mro__.index(base) - 1
+    if has_both and "call" not in names_in(cls.forward):
+        raise TypeError(f"{cls.__name__} defines both `call` and `forward`. Rename one of them.")
     if place("call") < place("forward"):
         cls.forward = forward_by_call
     if place("forward") < place("backward"):

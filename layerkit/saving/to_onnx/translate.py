@@ -51,6 +51,10 @@ def _translate_node(graph: OnnxGraph, node: Node, tensors: Mapping[Node, Value])
     match node.op:
         case "constant":
             return _whole(graph.constant(contents(node), node.dtype), node)
+        case "random":
+            zero = Value(graph.constant(0, node.dtype), node.dtype, {})
+            like = graph.grouped(zero, singly(dict(enumerate(node.shape))))
+            return _whole(graph.op("RandomUniformLike", like, seed=float(node.detail + 1)), node)
         case "view":
             return views.view(graph, args[0], node.detail, node.shape)
         case "reshape":
