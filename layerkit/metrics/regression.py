@@ -25,8 +25,8 @@ class RootMeanSquaredError(MeanSquaredError):
     def __init__(self, name: str = "root_mean_squared_error") -> None:
         super().__init__(name)
 
-    def result(self, totals: Sequence[Array]) -> Array:
-        return np.asarray(np.sqrt(super().result(totals)))
+    def result(self, totals: Sequence[Array]) -> Any:
+        return np.sqrt(super().result(totals))
 
 
 class MeanAbsoluteError(MeanMetricWrapper):
@@ -65,11 +65,11 @@ class R2Score(Metric):
         y, p, w = (a.astype(np.float64).reshape(len(weight), -1) for a in (y_true, y_pred, weight))
         return [(w * term).sum(axis=0) for term in (np.square(y - p), y * y, y)] + [w.sum(axis=0)]
 
-    def result(self, totals: Sequence[Array]) -> Array:
+    def result(self, totals: Sequence[Array]) -> Any:
         residual, squares, total, count = totals
         spread = squares - total * ratio(total, count)
         spread = np.where(spread > 1e-14 * squares, spread, 0)
         scores = np.where(spread > 0, 1 - ratio(residual, spread), residual == 0)
         if self.class_aggregation == "variance_weighted_average":
             return ratio((scores * spread).sum(axis=-1), spread.sum(axis=-1))
-        return np.asarray(scores.mean(axis=-1)) if self.class_aggregation else scores
+        return scores.mean(axis=-1) if self.class_aggregation else scores

@@ -1,6 +1,7 @@
 """Metrics that count right and wrong answers at thresholds."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -153,11 +154,11 @@ class AUC(ThresholdMetric):
         probabilities = special.sigmoid(y_pred) if self.from_logits else np.clip(y_pred, 0, 1)
         return super().totals(y_true, probabilities, weight)
 
-    def result(self, totals: Sequence[Array]) -> Array:
+    def result(self, totals: Sequence[Array]) -> Any:
         hits, false_alarms, positives, negatives = totals
         if self.curve == "ROC":
             recall, fallout = ratio(hits, positives), ratio(false_alarms, negatives)
-            return np.asarray((-np.diff(fallout) * (recall[:, 1:] + recall[:, :-1]) / 2).sum(-1))
+            return (-np.diff(fallout) * (recall[:, 1:] + recall[:, :-1]) / 2).sum(-1)
         predicted = hits + false_alarms
         if self.ranks:
             gains = -np.diff(hits) * ratio(hits, predicted)[:, :-1]

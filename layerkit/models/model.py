@@ -176,13 +176,11 @@ class Model(Compiled):
         """Nest this model in another or, given arrays, run it once on NumPy in either mode."""
         if self._is_graph:
             return self._call_graph(*args, **options)
+        is_plain = len(args) == 1 and options.keys() <= {"training"} and not is_recording()
+        if is_plain and self._signature and checks.column_names(args[0]):
+            args = tuple(self._predictor_for(args[0]).reader.read(args[0]))
         results = super().__call__(*args, **options)
-        if (
-            not is_recording()
-            and self._signature is None
-            and len(args) == 1
-            and options.keys() <= {"training"}
-        ):
+        if is_plain and self._signature is None:
             self._signature = ends.signature_of(as_arrays(args[0], None, True))
         return results
 

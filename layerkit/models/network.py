@@ -140,7 +140,7 @@ class Network(Layer):
 
     @input_columns.setter
     def input_columns(self, columns: list[list[str] | None] | None) -> None:
-        tensors = self.inputs if self._ends else []
+        tensors = self.inputs if self._ends or columns else []
         for tensor, names in zip(tensors, columns or [None] * len(tensors), strict=True):
             tensor.name_columns(names)
 
@@ -152,7 +152,7 @@ class Network(Layer):
 
     @target_columns.setter
     def target_columns(self, columns: list[list[str] | None] | None) -> None:
-        tensors = self.outputs if self._ends else []
+        tensors = self.outputs if self._ends or columns else []
         for tensor, names in zip(tensors, columns or [None] * len(tensors), strict=True):
             tensor.target_columns = names
 

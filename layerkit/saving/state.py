@@ -52,9 +52,9 @@ def take_weights(model: Model, content: Config, arrays: Mapping[str, Array]) -> 
     assign(weights_of(model), _within("weights/", arrays))
     if not content:
         return
-    for name, ports in ("input_columns", model.inputs), ("target_columns", model.outputs):
-        if len(content["state"][name] or ()) == len(ports):
-            setattr(model, name, content["state"][name])
+    for name, ports in ("input_columns", "inputs"), ("target_columns", "outputs"):
+        if (columns := content["state"][name]) and len(columns) == len(getattr(model, ports, ())):
+            setattr(model, name, columns)
     for layer, state in zip(_owners(model), content["layer_states"], strict=False):
         if isinstance(layer, Normalization):
             layer.columns = state.get("columns")

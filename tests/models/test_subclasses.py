@@ -324,3 +324,54 @@ def test_an_override_that_would_be_ignored_is_refused(base, name):
 def test_call_on_a_graph_is_refused():
     with pytest.raises(TypeError, match="would be ignored"):
         functional(type("Mine", (lk.Model,), {"call": lambda self, x: x}))
+
+
+def test_every_built_in_metric_gives_the_same_in_a_custom_step(engine):
+    def logs(kind):
+        lk.utils.set_random_seed(0)
+        inputs = lk.Input((4,))
+        model = kind(inputs, layers.Dense(1, "sigmoid")(inputs))
+        names = "accuracy", "precision", "rmse", "r2_score", "mape", "false_negatives", "bce"
+        areas = [lk.metrics.AUC(20, "PR"), lk.metrics.AUC(20), *["auc"] * (engine == "numpy")]
+        model.compile("sgd", "bce", metrics=names, weighted_metrics=areas, engine=engine)
+        return history(model, X, LABELS > 0, sample_weight=WEIGHTS)
+
+    found = logs(Graph)
+    del found["steps"]
+    assert_same_logs(found, logs(lk.Model))
+
+
+def test_data_frames_are_matched_by_name(tmp_path):
+    frame = pytest.importorskip("pandas").DataFrame(X, columns=list("abcd"))
+    history(model := compiled(WithSteps, "numpy"), frame, LABELS)
+    model.save(tmp_path / "model.lk")
+    model.save_weights(tmp_path / "weights.lk")
+    (fresh := WithSteps()).build((None, 4))
+    fresh.load_weights(tmp_path / "weights.lk")
+    loaded = lk.models.load_model(tmp_path / "model.lk", CUSTOM)
+    for each in model, fresh, loaded, copy.deepcopy(model):
+        for run in each, each.predict:
+            np.testing.assert_allclose(run(frame[list("dcba")]), model(X), atol=1e-6)
+
+
+def test_a_gradient_penalty_through_convolutions_compiles():
+    pytest.importorskip("llvmlite")
+
+    class Critic(lk.Model):
+        def compute_loss(self, x, y, y_pred, sample_weight):
+            moved = x * lk.random.uniform((len(x), 1, 1))
+            with lk.GradientTape() as tape:
+                score = self(tape.watch(moved), training=True)
+            return ops.mean(ops.square(tape.gradient(score, moved)))
+
+    def logs(engine):
+        lk.utils.set_random_seed(0)
+        inputs = x = lk.Input((6, 2))
+        for layer in layers.Conv1D(3, 2, activation="tanh"), layers.MaxPooling1D(), layers.Flatten():
+            x = layer(x)
+        model = Critic(inputs, layers.Dense(1)(layers.Dropout(0.2)(x)))
+        model.compile(lk.optimizers.SGD(1.0), engine=engine)
+        return history(model, X.reshape(-1, 2)[:78].reshape(13, 6, 2))
+
+    assert_same_logs(found := logs("native"), logs("numpy"))
+    assert found["loss"][-1] < found["loss"][0]

@@ -158,9 +158,9 @@ def test_own_layers_need_no_extra_code(path, name, dtype):
     assert operator in used or (operator, dtype) == ("Conv", "float64")
 
 
-def always_dropping():
+def always_measuring():
     x = lk.Input((4,))
-    return lk.Model(x, layers.Dense(2)(layers.Dropout(0.5, name="odd")(x, training=True)))
+    return lk.Model(x, layers.Dense(2)(layers.BatchNormalization(name="odd")(x, training=True)))
 
 
 def around(function):
@@ -174,7 +174,7 @@ def around(function):
         (around(lambda x, w: x / len(x)), "Apply 'odd' mixes the rows"),
         (around(lambda x, w: x if x.sum() > 0 else -x), "'odd'.*branches"),
         (around(lambda x, w: x.view(np.int32) * w), "views float32 as int32"),
-        (always_dropping, "Dropout 'odd' .* changes its own state"),
+        (always_measuring, "BatchNormalization 'odd' .* changes its own state"),
         (lambda: stack(layers.Dense(2), shape=(None, 4)), "only the batch axis may be free"),
         (lambda: lk.Sequential([layers.Dense(2)]), "not built"),
     ],
