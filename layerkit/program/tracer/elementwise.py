@@ -1,5 +1,6 @@
 """Rules for operations that work element by element, and for making new arrays."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -82,18 +83,47 @@ def _arctan(x: Any) -> Any:
     series: Any = 0
     for k in reversed(range(4 if x.dtype == np.float32 else 9)):
         series = 8 / (2 * k + 1) - t * t * series
-    return t * series + np.where(is_steep, np.copysign(np.pi / 2, x), 0)
+    angle = t * series
+    return np.where(is_steep, angle + np.copysign(np.pi / 2, x), angle)  # adding 0 would lose -0
 
 
 def _arctan2(y: Any, x: Any) -> Any:
+    are_infinite = np.isinf(y) & np.isinf(x)
+    y, x = (np.where(are_infinite, np.copysign(1, each), each) for each in (y, x))
     is_steep, turn = abs(y) > abs(x), np.copysign(np.pi, y)
     angle = _arctan(np.where(is_steep, -x, y) / np.where(is_steep, y, np.where(x == 0, 1, x)))
-    return angle + np.where(is_steep, turn / 2, np.where(x < 0, turn, 0))
+    return np.where(
+        is_steep, angle + turn / 2, np.where(np.copysign(1, x) < 0, angle + turn, angle)
+    )
+
+
+def _sinh(x: Any) -> Any:
+    """From half the angle, because exp(x) overflows before sinh(x) does."""
+    up, down = np.expm1(x / 2), np.expm1(-x / 2)
+    return np.where(x == 0, x, (up - down) * (1 + (up + down) / 2))  # which keeps -0
+
+
+def _cosh(x: Any) -> Any:
+    gap = np.expm1(x / 2) - np.expm1(-x / 2)
+    return 1 + gap * (gap / 2)
+
+
+def _or_log_of_twice(formula: Any, x: Any) -> Any:
+    """Far out, arcsinh and arccosh are log(2x), and their formulas would overflow."""
+    is_far = x > float(np.finfo(x.dtype).eps) ** -0.5
+    far, near = np.where(is_far, x, 2), np.where(is_far, 2, x)
+    return np.where(is_far, np.log(far) + math.log(2), formula(near))
 
 
 def _arcsinh(x: Any) -> Any:
-    sign = np.where(x < 0, -1, np.ones_like(x))
-    return sign * np.log1p(sign * x + x * x / (1 + np.sqrt(1 + x * x)))
+    sign = np.copysign(1, x)  # `abs` has no slope at 0
+    return sign * _or_log_of_twice(
+        lambda a: np.log1p(a + a * a / (1 + np.sqrt(1 + a * a))), sign * x
+    )
+
+
+def _arccosh(x: Any) -> Any:
+    return _or_log_of_twice(lambda a: np.log1p(a - 1 + np.sqrt(a - 1) * np.sqrt(a + 1)), x)
 
 
 COMPOSITES: dict[np.ufunc, Any] = {
@@ -111,15 +141,15 @@ COMPOSITES: dict[np.ufunc, Any] = {
     np.heaviside: lambda x, at_zero: np.where(x == 0, at_zero, np.where(x != x, x, x > 0)),
     np.logaddexp: _logaddexp,
     np.tan: lambda x: np.sin(x) / np.cos(x),
-    np.sinh: lambda x: (np.expm1(x) - np.expm1(-x)) / 2,
-    np.cosh: lambda x: (np.exp(x) + np.exp(-x)) / 2,
+    np.sinh: _sinh,
+    np.cosh: _cosh,
     np.arctan: _arctan,
     np.arctan2: _arctan2,
     np.arcsin: lambda x: _arctan2(x, np.sqrt((1 - x) * (1 + x))),
     np.arccos: lambda x: _arctan2(np.sqrt((1 - x) * (1 + x)), x),
     np.arcsinh: _arcsinh,
-    np.arccosh: lambda x: np.log1p(x - 1 + np.sqrt(x - 1) * np.sqrt(x + 1)),
-    np.arctanh: lambda x: (np.log1p(x) - np.log1p(-x)) / 2,
+    np.arccosh: _arccosh,
+    np.arctanh: lambda x: np.where(x == 0, x, (np.log1p(x) - np.log1p(-x)) / 2),
     np.logical_not: lambda x: ~x.astype(bool),
     np.logical_and: lambda a, b: a.astype(bool) & b.astype(bool),
     np.logical_or: lambda a, b: a.astype(bool) | b.astype(bool),
