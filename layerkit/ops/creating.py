@@ -17,9 +17,9 @@ from layerkit.program.tracer.stand_in import StandIn, lift
 
 # fmt: off
 __all__ = [
-    "arange", "array", "cast", "cond", "convert_to_numpy", "convert_to_tensor", "dtype", "eye",
-    "full", "full_like", "linspace", "ndim", "ones", "ones_like", "shape", "size", "stop_gradient",
-    "tri", "zeros", "zeros_like",
+    "arange", "array", "cast", "cond", "convert_to_numpy", "convert_to_tensor", "copy", "dtype",
+    "eye", "fori_loop", "full", "full_like", "identity", "linspace", "ndim", "ones", "ones_like",
+    "shape", "size", "stop_gradient", "tri", "zeros", "zeros_like",
 ]
 # fmt: on
 
@@ -45,6 +45,22 @@ def _holds_arrays(x: Any) -> bool:
 
 def as_floats(x: Any) -> Any:
     return x if (x := as_array(x)).dtype.kind == "f" else x.astype(np.float32)
+
+
+def alike(*operands: Any) -> list[Any]:
+    """Integers that meet floats take their dtype, where NumPy would widen both to float64.
+
+    Python's numbers stay as they are beside an array, and so take that array's dtype.
+    """
+    numbers = (int, float)
+    if all(type(x) in numbers for x in operands):
+        return list(as_array(operands))
+    found = [x if type(x) in numbers else as_array(x) for x in operands]
+    floats = [x.dtype for x in found if type(x) not in numbers and x.dtype.kind == "f"]
+    if not floats and float not in map(type, found):
+        return found
+    common = np.result_type(*floats or [np.float32])
+    return [x if type(x) in numbers or x.dtype.kind == "f" else x.astype(common) for x in found]
 
 
 def followed(array: Any) -> Any:
@@ -106,6 +122,11 @@ def array(x: Any, dtype: Any = None) -> Any:
 
 
 @op
+def copy(x: Any) -> Any:
+    return array(x)
+
+
+@op
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
     return followed(np.broadcast_to(cast(fill_value, dtype or "float32"), shape).copy())
 
@@ -137,6 +158,8 @@ def ones_like(x: Any, dtype: Any = None) -> Any:
 
 @op
 def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+    if step == 0:
+        raise ValueError("The step of arange cannot be 0.")
     values = np.arange(0 if stop is None else start, start if stop is None else stop, step or 1)
     return followed(values.astype(dtype or _KERAS_DTYPES[values.dtype.kind]))
 
@@ -145,6 +168,7 @@ def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) ->
 def linspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dtype: Any = None
 ) -> Any:
+    start, stop = (x if type(x) in (int, float) else as_array(x) for x in (start, stop))
     shares = np.linspace(0, 1, num, endpoint).reshape(-1, *[1] * max(np.ndim(start), np.ndim(stop)))
     return followed(cast(start + (stop - start) * shares, dtype or "float32"))
 
@@ -152,6 +176,11 @@ def linspace(
 @op
 def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Any:
     return followed(np.eye(N, M, k, dtype or "float32"))
+
+
+@op
+def identity(n: int, dtype: Any = None) -> Any:
+    return eye(n, dtype=dtype)
 
 
 @op
@@ -163,3 +192,12 @@ def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Any:
 def cond(pred: Any, true_fn: Callable[[], Any], false_fn: Callable[[], Any]) -> Any:
     """Call one of two functions. A condition that depends on data does not compile: see `where`."""
     return true_fn() if pred else false_fn()
+
+
+@trusted
+def fori_loop(lower: int, upper: int, body_fun: Callable[[int, Any], Any], init_val: Any) -> Any:
+    """Replace the value with `body_fun(i, value)` for each i. Compiling unrolls the loop."""
+    value = init_val
+    for i in range(lower, upper):
+        value = body_fun(i, value)
+    return value

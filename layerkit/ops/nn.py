@@ -12,10 +12,10 @@ from layerkit.ops.defining import op
 
 # fmt: off
 __all__ = [
-    "binary_crossentropy", "categorical_crossentropy", "elu", "gelu", "hard_sigmoid", "leaky_relu",
-    "log_sigmoid", "log_softmax", "moments", "normalize", "one_hot", "relu", "relu6", "selu",
-    "sigmoid", "silu", "softmax", "softplus", "softsign", "sparse_categorical_crossentropy",
-    "swish",
+    "binary_crossentropy", "categorical_crossentropy", "elu", "gelu", "glu", "hard_sigmoid",
+    "hard_silu", "hard_swish", "hard_tanh", "leaky_relu", "log_sigmoid", "log_softmax", "moments",
+    "multi_hot", "normalize", "one_hot", "relu", "relu6", "selu", "sigmoid", "silu", "softmax",
+    "softplus", "softsign", "sparse_categorical_crossentropy", "swish",
 ]
 # fmt: on
 
@@ -55,6 +55,26 @@ def hard_sigmoid(x: Any) -> Any:
 
 
 @op
+def hard_silu(x: Any) -> Any:
+    return as_floats(x) * hard_sigmoid(x)
+
+
+hard_swish = hard_silu
+
+
+@op
+def hard_tanh(x: Any) -> Any:
+    return np.clip(as_floats(x), -1, 1)
+
+
+@op
+def glu(x: Any, axis: int = -1) -> Any:
+    """The first half along the axis, times the sigmoid of the second."""
+    values, gates = np.split(as_floats(x), 2, axis)
+    return values * sigmoid(gates)
+
+
+@op
 def log_softmax(x: Any, axis: int = -1) -> Any:
     return special.softmax_and_log(as_floats(x), axis)[1]
 
@@ -64,6 +84,15 @@ def one_hot(x: Any, num_classes: int, axis: int = -1, dtype: Any = None) -> Any:
     return np.moveaxis(special.one_hot(as_array(x), num_classes), -1, axis).astype(
         dtype or "float32"
     )
+
+
+@op
+def multi_hot(inputs: Any, num_classes: int, *, dtype: Any = None) -> Any:
+    """1 for each class that is in a row of class numbers."""
+    labels = as_array(inputs)
+    if labels.ndim not in (1, 2):
+        raise ValueError(f"multi_hot takes one row or a batch of rows, not shape {labels.shape}.")
+    return special.one_hot(labels, num_classes).any(axis=-2).astype(dtype or "float32")
 
 
 @op
@@ -90,10 +119,20 @@ def binary_crossentropy(target: Any, output: Any, from_logits: bool = False) -> 
 
 
 @op
-def categorical_crossentropy(target: Any, output: Any, from_logits: bool = False) -> Any:
+def categorical_crossentropy(
+    target: Any, output: Any, from_logits: bool = False, axis: int = -1
+) -> Any:
+    target, output = _classes_last(target, axis), _classes_last(output, axis)
     return losses.categorical_crossentropy(target, output, from_logits=from_logits)
 
 
 @op
-def sparse_categorical_crossentropy(target: Any, output: Any, from_logits: bool = False) -> Any:
+def sparse_categorical_crossentropy(
+    target: Any, output: Any, from_logits: bool = False, axis: int = -1
+) -> Any:
+    output = _classes_last(output, axis)
     return losses.sparse_categorical_crossentropy(target, output, from_logits=from_logits)
+
+
+def _classes_last(x: Any, axis: int) -> Any:
+    return as_floats(x) if axis == -1 else np.moveaxis(as_floats(x), axis, -1)

@@ -1,27 +1,44 @@
 """Rearranging, joining and picking elements, under Keras's names and defaults."""
 
+import builtins
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from layerkit.core import special
-from layerkit.ops.creating import as_array
+from layerkit.ops.creating import alike, as_array, followed
 from layerkit.ops.defining import op
 from layerkit.program.tracer.stand_in import StandIn, lift
 
 # fmt: off
 __all__ = [
-    "argsort", "broadcast_to", "concatenate", "diag", "diagonal", "expand_dims", "flip", "get_item",
-    "hstack", "meshgrid", "moveaxis", "pad", "ravel", "repeat", "reshape", "roll", "sort", "split",
-    "squeeze", "stack", "swapaxes", "take", "take_along_axis", "tile", "top_k", "transpose", "tril",
-    "triu", "unstack", "vstack",
+    "append", "argsort", "broadcast_to", "concatenate", "diag", "diagonal", "expand_dims", "flip",
+    "get_item", "hstack", "meshgrid", "moveaxis", "pad", "ravel", "repeat", "reshape", "roll",
+    "slice", "slice_update", "sort", "split", "squeeze", "stack", "swapaxes", "take",
+    "take_along_axis", "tile", "top_k", "transpose", "tril", "triu", "unstack", "vstack",
 ]
 # fmt: on
 
 
 def _tuple(sizes: Any) -> Any:
     return tuple(sizes) if isinstance(sizes, list) else sizes
+
+
+def _pieces(xs: Sequence[Any]) -> list[Any]:
+    return alike(*map(as_array, xs))
+
+
+def _box(x: Any, starts: Any, sizes: Any) -> tuple[builtins.slice, ...]:
+    """A size of -1 reaches to the end."""
+    fits = len(starts) == len(sizes) == x.ndim
+    box = tuple(
+        builtins.slice(int(start), length if size == -1 else int(start) + size)
+        for start, size, length in zip(starts, sizes, x.shape, strict=False)
+    )
+    if not fits or not all(0 <= s.start <= s.stop <= n for s, n in zip(box, x.shape, strict=True)):
+        raise ValueError(f"A slice of shape {sizes} at {starts} does not fit in shape {x.shape}.")
+    return box
 
 
 def _table(x: Any, indices: Any) -> Any:
@@ -37,6 +54,20 @@ def _whole(indices: Any) -> Any:
 def get_item(x: Any, key: Any) -> Any:
     """x[key]."""
     return _table(x, key)[key]
+
+
+@op
+def slice(inputs: Any, start_indices: Any, shape: Any) -> Any:
+    """The part of that shape which starts there. A size of -1 reaches to the end."""
+    return (x := as_array(inputs))[_box(x, start_indices, shape)]
+
+
+@op
+def slice_update(inputs: Any, start_indices: Any, updates: Any) -> Any:
+    """A copy, with `updates` written from that position on."""
+    x, updates = followed(as_array(inputs)).copy(), as_array(updates)
+    x[_box(x, start_indices, updates.shape)] = updates
+    return x
 
 
 @op
@@ -105,7 +136,9 @@ def tile(x: Any, repeats: Any) -> Any:
 def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = None) -> Any:
     x = as_array(x)
     if mode == "constant":
-        return np.pad(x, pad_width, constant_values=constant_values or 0)
+        return np.pad(
+            x, pad_width, constant_values=0 if constant_values is None else constant_values
+        )
     if mode not in ("reflect", "symmetric", "edge", "wrap") or constant_values is not None:
         raise ValueError(f"pad cannot take mode={mode!r} with constant_values={constant_values}.")
     for axis, widths in enumerate(np.broadcast_to(pad_width, (x.ndim, 2))):
@@ -116,22 +149,27 @@ def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: Any = N
 
 @op
 def concatenate(xs: Sequence[Any], axis: int = 0) -> Any:
-    return np.concatenate([as_array(x) for x in xs], axis)
+    return np.concatenate(_pieces(xs), axis)
+
+
+@op
+def append(x1: Any, x2: Any, axis: int | None = None) -> Any:
+    return concatenate([ravel(x1), ravel(x2)]) if axis is None else concatenate([x1, x2], axis)
 
 
 @op
 def stack(x: Sequence[Any], axis: int = 0) -> Any:
-    return np.stack([as_array(each) for each in x], axis)
+    return np.stack(_pieces(x), axis)
 
 
 @op
 def hstack(xs: Sequence[Any]) -> Any:
-    return np.hstack([as_array(x) for x in xs])
+    return np.hstack(_pieces(xs))
 
 
 @op
 def vstack(xs: Sequence[Any]) -> Any:
-    return np.vstack([as_array(x) for x in xs])
+    return np.vstack(_pieces(xs))
 
 
 @op
@@ -181,7 +219,7 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Any:
 @op
 def take_along_axis(x: Any, indices: Any, axis: int | None = None) -> Any:
     x = as_array(x).reshape(-1) if axis is None else as_array(x)
-    return np.take_along_axis(x, _whole(indices), axis or 0)
+    return np.take_along_axis(_table(x, indices), _whole(indices), axis or 0)
 
 
 @op
