@@ -73,5 +73,7 @@ def test_the_reference_names_everything_public():
         *("require_initialized", "require_topology", "set_state", "sublayers"),
     }
     names |= {name for name in dir(lk.Sequential) if not name.startswith("_")} - plumbing
-    code = " ".join(re.findall(r"`([^`]+)`", "".join(BLOCK.sub("", read(ROOT / "docs" / n)) for n in REFERENCE)))
+    code = " ".join(
+        re.findall(r"`([^`]+)`", "".join(BLOCK.sub("", read(ROOT / "docs" / n)) for n in REFERENCE))
+    )
     assert names - set(re.findall(r"\w+", code)) == set()

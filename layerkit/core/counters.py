@@ -28,11 +28,12 @@ def stream_for(seed: SeedGenerator | int | None) -> Parameter:
         return seed.state
     if seed is None:
         return seen(shared_stream())
-    return Parameter(new_stream(whole_number("seed", seed, minimum=0)))
+    return Parameter(new_stream(seed))
 
 
 def new_stream(seed: int | None = None) -> Array:
     """Return the two counters from which `random_bits` starts."""
+    seed = None if seed is None else whole_number("seed", seed, minimum=0)
     return generator(seed).integers(2**32, size=2, dtype=np.uint32)
 
 

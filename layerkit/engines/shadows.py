@@ -193,6 +193,8 @@ class _Super:
 
     def __getattribute__(self, name: str) -> Any:
         cls, shadow = _own(self, "arguments")
+        if not issubclass(type(shadow), Shadow):  # a trusted function has made it
+            return getattr(super(original(cls), shadow), name)
         if isinstance(real := original(shadow), type):
             _foreign(real, name)
         classes = type(real).__mro__

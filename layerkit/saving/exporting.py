@@ -14,10 +14,10 @@ from layerkit.engines.recording import Recording, record
 from layerkit.layers.base.tape import Tape
 from layerkit.models.model import Model
 from layerkit.program.indexing import Shape
-from layerkit.program.tracer import Signature
-from layerkit.program.tracer.stand_in import StandIn
 from layerkit.program.program import Node, Program, UnsupportedError
 from layerkit.program.rows import BatchAxes, batch_axes
+from layerkit.program.tracer import Signature
+from layerkit.program.tracer.stand_in import StandIn
 from layerkit.saving.atomic import FilePath, replacing
 from layerkit.saving.to_onnx import formulas
 

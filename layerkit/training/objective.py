@@ -74,7 +74,8 @@ class Objective:
             for mode in True, False:
                 rehearse(partial(self._evaluate, training=mode), sample())
             own = {name for name, _ in self._stateful}
-            results = results_of(self._stateful)
+            with np.errstate(all="ignore"):  # only the names matter
+                results = results_of(self._stateful)
             kept = [name for name in self.names if name in results or name not in own]
             self.names, self._is_rehearsed = list(dict.fromkeys([*kept, *results])), True
         return self.training if training else self.evaluation

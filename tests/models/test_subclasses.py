@@ -367,7 +367,11 @@ def test_a_gradient_penalty_through_convolutions_compiles():
     def logs(engine):
         lk.utils.set_random_seed(0)
         inputs = x = lk.Input((6, 2))
-        for layer in layers.Conv1D(3, 2, activation="tanh"), layers.MaxPooling1D(), layers.Flatten():
+        for layer in (
+            layers.Conv1D(3, 2, activation="tanh"),
+            layers.MaxPooling1D(),
+            layers.Flatten(),
+        ):
             x = layer(x)
         model = Critic(inputs, layers.Dense(1)(layers.Dropout(0.2)(x)))
         model.compile(lk.optimizers.SGD(1.0), engine=engine)

@@ -101,7 +101,6 @@ def test_an_argument_that_cannot_be_honoured_is_refused(call, error, words):
         call()
 
 
-@pytest.mark.xfail(raises=lk.CompileError, reason="super() in a layer that a trusted function made")
 def test_selu_compiles():
     pytest.importorskip("llvmlite")
     model = model_of(lambda x: ops.selu(x), 4, "float32", "native")

@@ -11,13 +11,11 @@ from tests.parity.quick import quick_jax  # noqa: F401
 pytestmark = pytest.mark.usefixtures("quick_jax")
 
 
-@pytest.mark.filterwarnings("ignore:invalid value encountered in divide")  # see the test below
 @pytest.mark.parametrize("name", OWN_CODE)
 def test_same_numbers_as_keras(name, engine):
     assert_same_numbers(name, engine)
 
 
-@pytest.mark.xfail(raises=RuntimeWarning, reason="result() is called before any update, as 0 / 0")
 def test_a_metric_that_divides_by_its_count_does_not_warn():
     case = OWN_CODE["a metric class"]
     assert "within" in train(lk, case, compiled(lk, case, engine="numpy"))

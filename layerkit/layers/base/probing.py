@@ -31,14 +31,14 @@ def results(layer: Wired, args: Any, options: Any) -> Any:
     """
     is_derived = own_backward(layer) is None
 
-    def attempt(rows: int, free_size: int, training: bool, twin: Wired) -> Any:
+    def attempt(rows: int, free_size: int, training: bool, fill: int, twin: Wired) -> Any:
         def example(tensor: Any) -> Any:
             if not isinstance(tensor, Tensor):
                 return tensor
             sizes = [n or (free_size if axis else rows) for axis, n in enumerate(tensor.shape)]
             if defines_call(layer) and "float" not in tensor.dtype:
                 return np.zeros(sizes, tensor.dtype)
-            return np.full(sizes, layer.index_limit is None, layer.dtype)
+            return np.full(sizes, fill, layer.dtype)
 
         given, named = trees.mapped(example, (args, options))
         y = twin.forward(*given, **named, training=training)
@@ -47,9 +47,15 @@ def results(layer: Wired, args: Any, options: Any) -> Any:
             raise ValueError("forward must return an array with a row for each example.")
         return y
 
-    attempts = [(2, FREE_SIZES[0], True), (3, FREE_SIZES[1], False)]
+    def both(fill: int) -> list[Any]:
+        attempts = (2, FREE_SIZES[0], True, fill), (3, FREE_SIZES[1], False, fill)
+        return probe(layer, [functools.partial(attempt, *each) for each in attempts])
+
     try:
-        first, second = probe(layer, [functools.partial(attempt, *each) for each in attempts])
+        try:
+            first, second = both(1)
+        except IndexError:  # its input picks from a table, of which 0 is sure to be a row
+            first, second = both(0)
     except ValueError as error:
         shapes = [each.shape for each in trees.leaves((args, options)) if is_tensor(each)]
         message = f"'{layer.name}' cannot take input of shape {only_or_all(shapes)}: {error}"
