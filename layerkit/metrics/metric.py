@@ -164,9 +164,7 @@ def _of_kept_totals(result: Callable[..., Array]) -> Any:
     def given_or_kept(self: Metric, totals: Sequence[Array] | None = None) -> Any:
         if totals is not None:
             return result(self, totals)
-        kept = [total.value for total in self._totals]
-        if self._ranking:  # which is no `Total`, so its result is marked as coming from one
-            return result(self, [each[None] for each in self._ranking.totals()])[0] + Total(0.0)
+        kept = self._ranking.totals() if self._ranking else [total.value for total in self._totals]
         return result(self, [total[None] for total in kept])[0] if kept else np.float64(0)
 
     return given_or_kept

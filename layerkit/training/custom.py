@@ -15,9 +15,9 @@ from layerkit.layers import Layer
 from layerkit.layers.base.following import Following
 from layerkit.layers.base.tape import Tape
 from layerkit.metrics.metric import Total
-from layerkit.program.program import Node, in_order
+from layerkit.program.program import in_order
 from layerkit.program.scope import plain
-from layerkit.program.tracer.stand_in import lift
+from layerkit.program.tracer.stand_in import StandIn, lift
 from layerkit.training.measures import flattened
 from layerkit.training.recipe import Recipe
 from layerkit.training.rehearsal import rehearse
@@ -61,9 +61,9 @@ class CustomStep:
             logs = getattr(model, self.method)(trees.filled(self.form, map(lift, arrays)))
             if not isinstance(logs, dict) or not logs:
                 raise TypeError(f"{self.method} must return a dict of numbers, such as its loss.")
-            logs = {name: lift(value) for name, value in flattened(logs).items()}
             if self.kept is None:
-                self.kept, self._called = _places_for(logs), tape.returned
+                self.kept, self._called = _places_for(flattened(logs)), tape.returned
+            logs = {name: lift(value) for name, value in flattened(logs).items()}
             if logs.keys() != self.kept.keys():
                 raise ValueError(f"{self.method} logged {[*self.kept]} first, and now {[*logs]}.")
             results = [sum((v.sum() for name, v in logs.items() if "loss" in name), lift(0.0))]
@@ -139,10 +139,13 @@ class CustomObjective:
 
 def _places_for(logs: dict[str, Any]) -> dict[str, Total | None]:
     return {
-        name: Total(np.zeros(value.shape), name, False) if _reads_a_metric(value.node) else None
+        name: None if _is_of_the_batch(value) else Total(np.zeros(np.shape(value)), name, False)
         for name, value in logs.items()
     }
 
 
-def _reads_a_metric(node: Node) -> bool:
-    return any(isinstance(each.detail, Total) for each in in_order([node]))
+def _is_of_the_batch(value: Any) -> bool:
+    """Whether it can be seen to owe nothing to a metric's state."""
+    if not isinstance(value, StandIn):
+        return False
+    return not any(isinstance(node.detail, Total) for node in in_order([value.node]))

@@ -89,7 +89,7 @@ class Forgetful(layers.Layer):
         (lambda: layers.Add()(lk.Input((2,))), "takes a list"),
         (lambda: lk.Input((2,)) + lk.Input((3,)), r"\(None, 2\), \(None, 3\)"),
         (lambda: layers.Reshape((5,))(lk.Input((4,))), r"\(None, 4\)"),
-        (lambda: np.median(lk.Input((4,))), "put the code in a Layer"),
+        (lambda: np.percentile(lk.Input((4,)), 5), "put the code in a Layer"),
         (lambda: Forgetful()(lk.Input((4,))), r"super\(\).__init__"),
     ],
 )
