@@ -12,6 +12,7 @@ from layerkit.core import trees
 from layerkit.core.parameter import Array, Parameter
 from layerkit.core.sandbox import seen
 from layerkit.graph.topology import Topology
+from layerkit.layers.base.calling import NO_GRADIENT, in_order_of
 from layerkit.layers.base.own_backward import misshapen
 from layerkit.layers.base.symbolic import Application, Shape, Tensor
 from layerkit.layers.base.tape import AddedLoss, Call, Tape, current_tape, is_array
@@ -133,10 +134,13 @@ class Graph:
                 packed = dy[0] if form is trees.HOLE else trees.filled(form, dy)
                 dx = tape.backward(call, call.layer.backward, (packed,), needs_dx)
                 if needs_dx:
-                    self._pass_on(operation, trees.leaves(dx), values, gradients)
+                    parts = in_order_of(operation.form, operation.layer.forward, dx)
+                    self._pass_on(operation, parts, values, gradients)
 
     def _pass_on(self, operation: Operation, dx: Any, values: Any, gradients: Gradients) -> None:
         for source, place in zip(operation.sources, operation.places, strict=True):
+            if dx[place:] and dx[place] is NO_GRADIENT:
+                continue
             if (
                 len(dx) != operation.array_count
                 or getattr(dx[place], "shape", None) != values[source].shape

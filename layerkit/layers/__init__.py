@@ -15,6 +15,7 @@ from layerkit.layers.activations import (
     Softplus,
     Tanh,
 )
+from layerkit.layers.base.calling import ByName
 from layerkit.layers.convolution import Conv1D, Conv2D
 from layerkit.layers.dense import Dense
 from layerkit.layers.dropout import Dropout
@@ -73,6 +74,7 @@ __all__ = [
     "AvgPool1D",
     "AvgPool2D",
     "BatchNormalization",
+    "ByName",
     "Concatenate",
     "Conv1D",
     "Conv2D",

@@ -11,7 +11,7 @@ from layerkit.core.members import members
 from layerkit.core.parameter import Array
 from layerkit.data.any_examples import arrays_in
 from layerkit.layers import Layer
-from layerkit.layers.base.calling import parameters_of
+from layerkit.layers.base.calling import NO_GRADIENT, in_order_of, parameters_of
 from layerkit.layers.base.symbolic import is_several
 from layerkit.layers.base.tape import Tape, is_array
 from layerkit.layers.base.wrapping import defines_call
@@ -46,7 +46,8 @@ class Subject:
         self.title = f"{type(layer).__name__} '{layer.name}'"
         looks_up = any(member.index_limit for member in layer.family())
         are_indices = [
-            (looks_up and np.all(x % 1 == 0)) or (defines_call(layer) and x.dtype.kind != "f")
+            (looks_up and np.all(x % 1 == 0))
+            or x.dtype.kind in ("biu" if defines_call(layer) else "b")
             for x in inputs
         ]
         self.moving = [i for i, are in enumerate(are_indices) if not are]
@@ -157,7 +158,10 @@ class LayerSubject(Subject):
 
     def run_backward(self, dy: list[Array]) -> list[Any]:
         layer = self.layer
-        return trees.leaves(layer.backward(trees.filled(self.result_form, dy)))
+        dx = in_order_of(
+            self.form, layer.forward, layer.backward(trees.filled(self.result_form, dy))
+        )
+        return [np.zeros_like(self.inputs[n]) if d is NO_GRADIENT else d for n, d in enumerate(dx)]
 
 
 class LossSubject(Subject):

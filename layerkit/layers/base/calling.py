@@ -15,6 +15,8 @@ from layerkit.layers.base.symbolic import Tensor, is_several
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
+NO_GRADIENT: Any = object()
+
 
 class Parameters(NamedTuple):
     positional: tuple[str, ...]
@@ -88,3 +90,22 @@ def shapes_for(build: Any, method: Any, args: Any, options: Any) -> Arguments:
     wanted = [name for name in parameters_of(build).positional[1:] if name[:-6] in given]
     others = {name: trees.mapped(shape, given[name[:-6]]) for name in wanted}
     return (trees.mapped(shape, args[0]),), others
+
+
+@trusted
+class ByName(dict[str, Any]):
+    """What `backward` may return: gradients by the names of the arguments. Others have none."""
+
+
+@trusted
+def in_order_of(form: Arguments, method: Any, dx: Any) -> list[Any]:
+    """Return what `backward` gave as a list, with an item for each array among the arguments."""
+    if not isinstance(dx, ByName):
+        return trees.leaves(dx)
+    given = dict(zip(parameters_of(method).positional, form[0], strict=False)) | form[1]
+    found = []
+    for name, argument in given.items():
+        count = sum(x is trees.HOLE or hasattr(x, "shape") for x in trees.leaves(argument))
+        gradients = [each for each in trees.leaves(dx.get(name)) if each is not None]
+        found += gradients[:count] or [NO_GRADIENT] * count
+    return found

@@ -12,6 +12,7 @@ import numpy as np
 from layerkit.core import trees
 from layerkit.core.parameter import READER, Parameter
 from layerkit.layers.base import caches
+from layerkit.layers.base.calling import NO_GRADIENT, in_order_of
 from layerkit.layers.base.logits import carrier, logits_behind
 from layerkit.layers.base.tape import Method, Tape, is_array
 from layerkit.program.differentiate import with_backward
@@ -108,7 +109,9 @@ class OwnBackward:
                     each.gradient = node and self._given_in(node)
                 needs_dx, packed = any(wanted[fixed:count]), trees.filled(self.result, dy)
                 dx = tape.backward(tape.calls[0], self.backward, (packed,), needs_dx)
-                found = self._at_inputs(trees.leaves(dx) if needs_dx else [], wanted)
+                found = self._at_inputs(
+                    in_order_of(self.form, self.forward, dx) if needs_dx else [], wanted
+                )
                 found += [weight._grad for weight in self.weights]
         finally:
             for weight, gradient in before.items():
@@ -143,6 +146,8 @@ class OwnBackward:
         of_logits = []
         for number, (node, found) in enumerate(zip(self.inputs, self.behind, strict=True)):
             is_due = wanted[number] and number >= self.layer._fixed_arguments
+            if dx[number] is NO_GRADIENT:
+                dx[number], is_due = None, False
             if len(dx) > len(self.inputs) or (
                 is_due and getattr(dx[number], "shape", None) != node.shape
             ):
