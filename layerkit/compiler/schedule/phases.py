@@ -53,8 +53,9 @@ def _conflicts(first: Kernel, second: Kernel) -> Iterator[tuple[Access, Access]]
 
 def _line_up(first: Kernel, first_axis: int, second: Kernel, second_axis: int) -> bool:
     """Whether, split along these axes, each task of one meets only the same task of the other."""
+    # The axes must be equal and not just overlap: a diagonal would link rows to columns.
     return all(
-        a.buffer is b.buffer and a.copies(first_axis) & b.copies(second_axis)
+        a.buffer is b.buffer and a.copies(first_axis) == b.copies(second_axis) != set()
         for a, b in _conflicts(first, second)
     )
 
