@@ -6,7 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from layerkit.program.indexing import IndexMap, Shape, compose, identity, picking, splitting
+from layerkit.program.indexing import (
+    IndexMap,
+    Shape,
+    axes_used,
+    compose,
+    identity,
+    picking,
+    splitting,
+)
 from layerkit.program.program import Node, Reduction, Update, constant, uniform_value, view
 from layerkit.program.tracer.stand_in import StandIn
 
@@ -97,13 +105,15 @@ def passed_back(
     first = node.args[0]
     match node.op:
         case "view":
-            return [(first, _of_view(dy, node.detail, first.shape))]
+            return [(first, gradient_of_view(dy, node.detail, first.shape))]
         case "reduce":
             return [(first, _of_reduction(dy, node))]
         case "gather":
             where = first.detail if first.op == "view" else identity(len(first.shape))
-            update = Update(where, True, first.shape[-1])
-            return [(inputs_of(node)[0], Scatter((dy, node.args[1]), update))]
+            (table,), update = inputs_of(node), Update(where, True, first.shape[-1])
+            if len(node.shape) not in axes_used(where):  # every choice is the same element
+                return [(table, gradient_of_view(dy, where, table.shape))]
+            return [(table, Scatter((dy, node.args[1]), update))]
         case "update":
             shares = _of_base_array, _of_values
             return [
@@ -114,7 +124,7 @@ def passed_back(
     return [(arg, rule(*given).node) for arg, rule in pairs if rule and is_wanted(arg)]
 
 
-def _of_view(dy: Node, where: IndexMap, source: Shape) -> Node | Scatter:
+def gradient_of_view(dy: Node, where: IndexMap, source: Shape) -> Node | Scatter:
     """Sum over what was repeated, and undo a transpose. Only a true part needs a scatter."""
     terms = (sorted(each.terms, key=lambda term: -abs(term[1])) for each in where)
     used = list(dict.fromkeys(a for each in terms for a, _ in each if dy.shape[a] > 1))

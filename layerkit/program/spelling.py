@@ -47,16 +47,23 @@ class _Laid(NamedTuple):
     axes: tuple[int, ...]
 
 
-def spell(node: Node, is_at_hand: Callable[[Node], bool]) -> Spelling:
+Lettering = Callable[[list[int]], Sequence[str]]  # an einsum's letters, for axes of these lengths
+
+
+def spell(
+    node: Node,
+    is_at_hand: Callable[[Node], bool],
+    lettering: Lettering = lambda lengths: string.ascii_letters[8:],
+) -> Spelling:
     """Views, products that are summed and earlier updates are spelled along, unless at hand."""
-    writer = _Writer(is_at_hand)
+    writer = _Writer(is_at_hand, lettering)
     lines = writer.updates(node) if node.op == "update" else [f"y = {writer.expression(node)}"]
     return Spelling(tuple(lines), writer.operands)
 
 
 class _Writer:
-    def __init__(self, is_at_hand: Callable[[Node], bool]) -> None:
-        self.is_at_hand = is_at_hand
+    def __init__(self, is_at_hand: Callable[[Node], bool], lettering: Lettering) -> None:
+        self.is_at_hand, self.lettering = is_at_hand, lettering
         self.operands: list[Node] = []
 
     def name(self, node: Node) -> str:
@@ -116,7 +123,8 @@ class _Writer:
         factors = [self.laid(arg) for arg in product.args]
         present = list(dict.fromkeys(axis for factor in factors for axis in factor.axes))
         kept = [axis for axis in range(len(product.shape)) if axis not in over]
-        letters = dict(zip(present, string.ascii_letters[8:], strict=False))
+        lengths = [product.shape[axis] for axis in present]
+        letters = dict(zip(present, self.lettering(lengths), strict=False))
         terms = ["".join(letters[axis] for axis in factor.axes) for factor in factors]
         output = "".join(letters.get(axis, "") for axis in kept)
         text = f"einsum('{','.join(terms)}->{output}', {factors[0].text}, {factors[1].text})"
@@ -129,7 +137,9 @@ class _Writer:
         chain = [node]
         while chain[-1].args[0].op == "update" and not self.is_at_hand(chain[-1].args[0]):
             chain.append(chain[-1].args[0])
-        return [f"y = {self.whole(chain[-1].args[0])}.copy()", *map(self.update, chain[::-1])]
+        base = self.whole(chain[-1].args[0])
+        copy = f"{base}.copy()" if node.shape else f"np.array({base})"  # a scalar is immutable
+        return [f"y = {copy}", *map(self.update, chain[::-1])]
 
     def update(self, node: Node) -> str:
         (_, values, *index), (where, adds, _) = node.args, node.detail
@@ -137,12 +147,14 @@ class _Writer:
         if index or len(set(axes)) < len(axes):
             key = self.key(where, node.shape, values.shape, *index)
             key = ["slice(None)" if part == ":" else part for part in key]
+            if axes_used(where) < set(range(len(values.shape))):  # the key lacks some axes
+                key[0] = f"np.broadcast_to({key[0]}, {values.shape})"
             places, target, text = f"({', '.join(key)})", "y", self.whole(values)
         else:
             order = picking(axes.index(a) if a in axes else None for a in range(len(values.shape)))
             text = self.whole(view(values, order, tuple(values.shape[axis] for axis in axes)))
             places, target = "...", target.format("y")
-        if adds and (places != "..." or "sliding" in target):  # an element may be met twice
+        if adds and (places != "..." or ("sliding" in target and axes)):  # it may meet one twice
             return f"np.add.at({target}, {places}, {text})"
         if places != "..." or not target.endswith("]"):
             target += f"[{places}]"
