@@ -1,6 +1,7 @@
 """Checks for hand-written backward passes.
 
-`check_gradients` needs only NumPy. `check_layer` and `strategies` need the `testing` extra.
+`check_gradients` and `derive_backward` need only NumPy. `check_layer` and `strategies` need the
+`testing` extra.
 """
 
 import importlib
@@ -8,12 +9,20 @@ from typing import TYPE_CHECKING, Any
 
 from layerkit.core.errors import import_extra
 from layerkit.testing.gradients import GradientError, KinkError, Report, check_gradients
+from layerkit.testing.printing.method import DerivationError, derive_backward
 
 if TYPE_CHECKING:
     from layerkit.testing import strategies as strategies
     from layerkit.testing.contract import check_layer as check_layer
 
-__all__ = ["GradientError", "KinkError", "Report", "check_gradients"]
+__all__ = [
+    "DerivationError",
+    "GradientError",
+    "KinkError",
+    "Report",
+    "check_gradients",
+    "derive_backward",
+]
 
 
 def __getattr__(name: str) -> Any:

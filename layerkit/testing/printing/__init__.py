@@ -1,0 +1,1 @@
+"""`derive_backward`. Its stages are `tracing`, `tidying`, `statements`, `sizes` and `layout`."""
