@@ -72,7 +72,7 @@ def check_layer(
                     shape = sizes if isinstance(x, list) else sizes[0]
                     assume(strategies.accepts(layer, shape))
                     layer = layer.astype("float64")
-                    layer.ensure_built(shape)
+                    layer.compute_output_shape(shape)  # which builds its sublayers too
                 note(f"Shapes: {[array.shape for array in listed(x)]}")
                 note(f"Arguments: {layer.get_config()}")
                 for holds in properties:

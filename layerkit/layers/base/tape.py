@@ -125,10 +125,12 @@ class Tape:
             call.keep((args, options))
         outer = self.running, self.call, self.calls
         self.running, self.call, self.calls = layer, call, call.children
+        mode, self.training = self.training, options.get("training", self.training)
         try:
             return method(*args, **options), call
         finally:
             self.running, self.call, self.calls = outer
+            self.training = mode
             added[:] = list(attributes)[len(before) :]
             if found:
                 _note_lost(caches.overwritten(found), earlier)

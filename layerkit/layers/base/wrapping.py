@@ -76,12 +76,16 @@ def own_backward(layer: Any, owner: type | None = None) -> Method | None:
 
 def _pushing(forward: Method, owner: Any, squashing: Method | None, reshapes: bool) -> Method:
     may_derive, composes = owner.backward is derived_backward, "_composes" in vars(owner)
+    takes_training = parameters_of(forward).takes_training
 
     def followed(layer: Any, /, *args: Any, **options: Any) -> Any:
         y = with_known_options(MethodType(seen(forward), layer), *args, **options)
         if squashing and args and (kind := seen(squashing)(layer, y.ndim)):
             return StandIn(marked("squashed", y.node, lift(args[0]).node, detail=kind))
         return y
+
+    def modeless(layer: Any, /, *args: Any, training: Any = None, **options: Any) -> Any:
+        return seen(forward)(layer, *args, **options)
 
     def derived(layer: Any, /, *args: Any, **options: Any) -> Any:
         tape: Any = TAPE.get()
@@ -103,7 +107,7 @@ def _pushing(forward: Method, owner: Any, squashing: Method | None, reshapes: bo
             bound = MethodType(push if backward else followed, layer)
             return tape.apply(layer, bound, backward, args, options)
         is_derived = may_derive and own_backward(layer, owner) is None
-        method = derived if is_derived else seen(forward)
+        method = derived if is_derived else seen(forward) if takes_training else modeless
         if tape.running is layer:  # the graph has pushed this call, or it comes by `super()`
             y = method(layer, *args, **options)
         else:
