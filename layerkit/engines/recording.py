@@ -79,6 +79,8 @@ def record(function: Callable[[list[Array]], list[Array]], batch: Signature) -> 
     inputs = [node for node, _ in copier.parameters.values()]
     program = Program((*inputs, *traced.inputs), (*updates, *traced.updates), traced.results)
     program, is_derived = without_marks(program)
+    if any(node.op == "step" for node in program.nodes()):
+        raise _refusal(None, "an array leaves the body of a scan other than as its result", copier)
     written = [
         p for p, old, new in zip(copier.parameters, inputs, updates, strict=True) if old != new
     ]

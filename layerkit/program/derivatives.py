@@ -90,7 +90,7 @@ def inputs_of(node: Node) -> list[Node]:
             found = (found[0].args[0] if found[0].op == "view" else found[0],)
         case "result":
             return [found[1]]
-        case "view" | "reduce" | "update" | "call":
+        case "view" | "reduce" | "update" | "call" | "previous":
             pass
         case _:
             pairs = zip(found, ELEMENTWISE.get(node.op, ()), strict=False)
@@ -108,6 +108,8 @@ def passed_back(
             return [(first, gradient_of_view(dy, node.detail, first.shape))]
         case "reduce":
             return [(first, _of_reduction(dy, node))]
+        case "previous":
+            return [(first, StandIn(dy)[-1 if node.detail else 0, ...].node)]
         case "gather":
             where = first.detail if first.op == "view" else identity(len(first.shape))
             (table,), update = inputs_of(node), Update(where, True, first.shape[-1])
@@ -168,31 +170,15 @@ def _products_of_the_others(x: Any, axes: tuple[int, ...]) -> Any:
 
 
 def _of_base_array(dy: Node, node: Node) -> Node:
-    if node.detail.accumulate:
+    if node.detail.accumulate or node.detail.joins:
         return dy
     zeros = view(constant(0, dy.dtype), (), node.args[1].shape)
     return node.with_args((dy, zeros, *node.args[2:]))
 
 
 def _of_values(dy: Node, node: Node) -> Node:
-    (_, values, *index), (where, _, choices) = node.args, node.detail
+    (_, values, *index), (where, _, choices, _) = node.args, node.detail
     if index:
         table = view(dy, where, (*values.shape, choices))
         return Node("gather", (table, *index), values.shape, dy.dtype)
-    # What was written elsewhere does not matter, so the pieces of a join are plain slices.
-    bounds = _bounds(where, values.shape)
-    while dy.op == "update" and not dy.args[2:]:
-        pairs = zip(bounds, _bounds(dy.detail.where, dy.args[1].shape), strict=True)
-        if all(low <= end and start <= high for (low, high), (start, end) in pairs):
-            break
-        dy = dy.args[0]
     return view(dy, where, values.shape)
-
-
-def _bounds(where: IndexMap, shape: Shape) -> list[tuple[int, int]]:
-    """Return the lowest and the highest value of each coordinate."""
-    moves = [(start, [step * (shape[a] - 1) for a, step in terms]) for start, terms in where]
-    return [
-        (start + sum(m for m in each if m < 0), start + sum(m for m in each if m > 0))
-        for start, each in moves
-    ]

@@ -32,12 +32,15 @@ def depending(roots: Iterable[Node], is_source: Test, covers: Test) -> dict[Node
         if (node := pending.pop()) not in inputs:
             # A view's node is made each time that it is read, so its age means nothing.
             inputs[node] = inputs_of(node) if node.op == "view" or covers(node) else []
+            inputs[node] += [node.later] if node.later and inputs[node] else []
             pending += inputs[node]
-    found: dict[Node, None] = {}
-    for node in sorted(inputs, key=operator.attrgetter("born")):
-        if is_source(node) or any(each in found for each in inputs[node]):
-            found[node] = None
-    return found
+    order, found = sorted(inputs, key=operator.attrgetter("born")), set[Node]()
+    while True:  # once, unless there are loops
+        for node in order:
+            if is_source(node) or not found.isdisjoint(inputs[node]):
+                found.add(node)
+        if not any(n.later in found and inputs[n] and n not in found for n in order):
+            return {node: None for node in order if node in found}
 
 
 def gradients(
@@ -49,6 +52,12 @@ def gradients(
     at_results: dict[Node, dict[int, Node]] = defaultdict(dict)
     for node, dy in seeds:
         shares[node].append(dy)
+    # The gradient of a loop is a loop the other way, which carries the gradient of each carry.
+    returning: dict[Node, Node] = {}
+    for node in (each for each in wanted if each.later in wanted and covers(each)):
+        back = returning[node] = node.with_args([_zeros(node.args[0])])
+        back.detail, back.later = not node.detail, _zeros(node)
+        shares[node.later].append(back)  # type: ignore[index]
     found = {}
     for node in reversed(wanted):
         if node in at_results:
@@ -60,6 +69,8 @@ def gradients(
             dy = total(shares.pop(node), node)
             if is_source(node):
                 found[node] = dy
+            if node in returning:
+                returning[node].later = dy
             if (node.op == "view" or covers(node)) and any(a in wanted for a in inputs_of(node)):
                 if node.op == "result":
                     at_results[node.args[1]][node.detail] = dy
@@ -72,10 +83,14 @@ def gradients(
 def total(shares: Sequence[Node | Scatter], like: Node) -> Node:
     """Add up the shares of a node's gradient."""
     whole = [StandIn(share) for share in shares if isinstance(share, Node)]
-    dy = view(constant(0, like.dtype), (), like.shape)
+    dy = _zeros(like)
     if whole:
         dy = functools.reduce(operator.add, whole).node
     for share in shares:
         if isinstance(share, Scatter):
             dy = Node("update", (dy, *share.args), like.shape, like.dtype, share.update)
     return dy
+
+
+def _zeros(like: Node) -> Node:
+    return view(constant(0, like.dtype), (), like.shape)

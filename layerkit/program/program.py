@@ -10,6 +10,9 @@
 | `reshape` | source | | the same elements in C order |
 | `gather` | table, index | | `table[i..., index[i...]]` |
 | `update` | base, values[, index] | `Update` | base, with `values[i]` put at or added to `map(i)` |
+| `previous` | first row | whether to go backwards | row `t - 1` of the node `later`, at each `t` |
+
+A `previous` node's `later` usually depends on it. That is a loop over the first axis.
 
 While gradients may be asked for, there are also marks. Each has the value of its first argument,
 and says how the gradient passes. A finished recording has none.
@@ -35,7 +38,9 @@ from layerkit.program.indexing import IndexMap, Shape, compose, describe, identi
 
 DType = np.dtype[Any]
 
-STRUCTURAL = frozenset({"input", "constant", "reduce", "view", "reshape", "gather", "update"})
+STRUCTURAL = frozenset(
+    {"input", "constant", "reduce", "view", "reshape", "gather", "update", "previous"}
+)
 MARKS = frozenset({"watched", "stopped", "squashed", "result"})
 
 tick = itertools.count().__next__
@@ -57,6 +62,7 @@ class Update(NamedTuple):
     where: IndexMap
     accumulate: bool
     choices: int = 1  # the length of that axis
+    joins: bool = False  # it is one of the pieces that fill a new array, and overlap nowhere
 
 
 @dataclass(eq=False, slots=True)
@@ -67,6 +73,7 @@ class Node:
     dtype: DType
     detail: Any = None
     value: Any = None  # outside a recording, the array once it is known
+    later: "Node | None" = None
     born: int = field(default_factory=tick)
 
     @property
@@ -126,12 +133,16 @@ def in_order(roots: Iterable[Node]) -> list[Node]:
     """Everything that the roots need, with each node after its arguments."""
     done: dict[Node, None] = {}
     pending = list(roots)[::-1]
-    while pending:
+    laters: list[Node] = []
+    while pending or laters:
+        pending = pending or [laters.pop(0)]
         missing = [arg for arg in pending[-1].args if arg not in done]
         if missing:
             pending.extend(reversed(missing))
         else:
-            done[pending.pop()] = None
+            done[node := pending.pop()] = None
+            if node.later and node.later not in done:
+                laters.append(node.later)
     return list(done)
 
 
@@ -140,6 +151,9 @@ def rewrite(roots: Sequence[Node], rule: Callable[[Node, list[Node]], Node]) -> 
     new: dict[Node, Node] = {}
     for node in in_order(roots):
         new[node] = rule(node, [new[arg] for arg in node.args])
+    for node in new:
+        if node.later:
+            new[node].later = new[node.later]
     return [new[root] for root in roots]
 
 
@@ -160,6 +174,7 @@ class Program:
         return (
             tuple((n.op, n.shape, n.dtype, n.detail, *map(number.get, n.args)) for n in number),
             tuple(map(number.get, self.updates + self.results)),
+            tuple(number[node.later] for node in number if node.later),
         )
 
     def __str__(self) -> str:
@@ -183,6 +198,8 @@ def _describe(node: Node, name: dict[Node, str]) -> str:
             return args + describe(node.detail)
         case "reduce":
             return f"{node.detail.combine}.reduce({args}, axes={node.detail.axes})"
+        case "previous" if node.later:
+            return f"{name[node.later]} at step i0{'+' if node.detail else '-'}1, at first {args}"
         case "update":
             verb = "add" if node.detail.accumulate else "put"
             return f"{verb}({args}, at={describe(node.detail.where)})"

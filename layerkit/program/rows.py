@@ -48,6 +48,8 @@ def _keeps_rows_apart(node: Node, axes: BatchAxes, rows: int) -> bool:
     match node.op:
         case "reduce":
             return axes[node.args[0]] not in node.detail.axes
+        case "previous":
+            return axes[node] != 0
         case "reshape":
             return axes[node] == axes[node.args[0]] and not axes[node]
         case "view":

@@ -8,12 +8,14 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from layerkit.program.cycles import loops_in
 from layerkit.program.indexing import IndexMap, Shape, axes_used, compose, picking, splitting
 from layerkit.program.program import (
     Node,
     Program,
     Reduction,
     constant,
+    in_order,
     rewrite,
     uniform_value,
     view,
@@ -35,7 +37,9 @@ def simplify(program: Program) -> Program:
     def share(node: Node) -> Node:
         if node not in shared:
             node = node.with_args(map(share, node.args))
-            node = seen.setdefault((node.op, node.args, node.shape, node.dtype, node.detail), node)
+            if node.op != "previous":  # which differ in their `later`
+                key = node.op, node.args, node.shape, node.dtype, node.detail
+                node = seen.setdefault(key, node)
             shared.add(node)
         return node
 
@@ -43,7 +47,14 @@ def simplify(program: Program) -> Program:
         return share(_simplify_node(old, args))
 
     count = len(program.inputs)
-    new = tuple(rewrite(program.inputs + program.updates + program.results, improve))
+    shorter = rewrite(program.inputs + program.updates + program.results, improve)
+    in_loops = loops_in(in_order(shorter))
+
+    def cut(old: Node, args: list[Node]) -> Node:
+        node = old.with_args(args) if args else old
+        return _in_blocks(node) if old.op == "reduce" and old not in in_loops else node
+
+    new = tuple(rewrite(shorter, cut))
     return Program(new[:count], new[count : 2 * count], new[2 * count :])
 
 
@@ -77,7 +88,10 @@ def _simplify_node(old: Node, args: list[Node]) -> Node:
         case "reduce":
             moved = [_renumbering(old.args[0].shape)[axis].plain_axis for axis in old.detail.axes]
             axes = tuple(axis for axis in moved if axis is not None)
-            return _reduce(args[0], Reduction(old.detail.combine, axes), shape)
+            reduction = Reduction(old.detail.combine, axes)
+            return Node("reduce", (args[0],), shape, old.dtype, reduction) if axes else args[0]
+        case "previous":
+            return Node("previous", tuple(args), shape, old.dtype, old.detail)
         case "gather":
             if args[0].shape == shape or uniform_value(args[0]) is not None:  # no choice to make
                 first = [*range(len(shape)), None][: len(args[0].shape)]
@@ -108,10 +122,8 @@ def _as_accumulation(update: Node) -> Node:
     return Node("update", (base, added), update.shape, update.dtype, detail)
 
 
-def _reduce(source: Node, reduction: Reduction, shape: Shape) -> Node:
-    if not reduction.axes:
-        return source
-    whole = Node("reduce", (source,), shape, source.dtype, reduction)
+def _in_blocks(whole: Node) -> Node:
+    (source,), reduction, shape = whole.args, whole.detail, whole.shape
     length = source.shape[reduction.axes[0]]
     least = LONG_SUM if len(reduction.axes) == 1 else 2 * BLOCK
     if source.size < least * whole.size or whole.size > LARGEST_BLOCKED_RESULT:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from layerkit.program.indexing import Coordinate, IndexMap, Shape, axes_used, identity, picking
-from layerkit.program.program import MARKS, Node, view
+from layerkit.program.program import MARKS, Node, UnsupportedError, view
 
 OPERATORS = {
     "add": "+",
@@ -83,6 +83,8 @@ class _Writer:
         match node.op:
             case "view":
                 return self.whole(node)
+            case "previous":
+                raise UnsupportedError("it uses scan, which has no spelling as whole arrays")
             case "reshape":
                 return f"{self.whole(first)}.reshape({node.shape})"
             case "reduce":
@@ -142,7 +144,7 @@ class _Writer:
         return [f"y = {copy}", *map(self.update, chain[::-1])]
 
     def update(self, node: Node) -> str:
-        (_, values, *index), (where, adds, _) = node.args, node.detail
+        (_, values, *index), (where, adds, *_) = node.args, node.detail
         target, axes = ("", ()) if index else _seen_through(where, node.shape, values.shape, True)
         if index or len(set(axes)) < len(axes):
             key = self.key(where, node.shape, values.shape, *index)

@@ -148,7 +148,6 @@ class LayerSubject(Subject):
             if layer.index_limit:
                 checks.check_indices(inputs[0], "x", layer.index_limit, "indices")
             layer._build_for(args, {})
-            layer._convert(layer.dtype)  # `build` may have made sublayers
         super().__init__(layer, inputs, training)
 
     def run_forward(self) -> list[Any]:

@@ -100,7 +100,7 @@ class Function:
         body = self.text()
         self.lines, self.block, self.known = outside
         own = set(re.findall(r"(%\w+) =", body))
-        used = dict.fromkeys(re.findall(r"%(?:[biv]\d+|scratch\d+|task)", body))
+        used = dict.fromkeys(re.findall(r"%(?:[biv]\d+|scratch\d+|task|time)", body))
         arguments = ", ".join(
             f"{'ptr noalias' if name[1] in 'bs' else 'i64'} {name}"
             for name in used

@@ -1,4 +1,4 @@
-"""Writes one kernel as a function of `%frame`, `%task` and a pointer for each of its buffers."""
+"""Writes one kernel as a function of `%frame`, `%task`, `%time` and a pointer for each buffer."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -24,27 +24,28 @@ def write_kernel(
     """`define` adds a function's parameters and body to the module, and returns its name."""
     loops, tiles = Loops(Function(), kernel, phase, vectors), 0
     outer = [axis for axis in kernel.free_axes if axis not in kernel.tiling[:3]]
+    start = at({}, kernel.time, Index("%time"))
     if kernel.term:
         writer = ReductionWriter(loops, kernel.term, define, prefetches)
-        start: Point = {0: Index("%task")} if kernel.block else {}
-        for point in loops.points(outer, start):
+        for point in loops.points(outer, {0: Index("%task")} if kernel.block else start):
             writer.write(point)
         tiles = writer.tiles_per_task()
     elif kernel.transposes:
         for point in loops.points(outer, {}):
             write_transposing_loops(loops, point)
     else:
-        _write_elementwise(loops, outer)
+        _write_elementwise(loops, outer, start)
     pointers = "".join(f", ptr noalias {name}" for name in loops.expressions.pointers.values())
-    return Written(define(f"(ptr %frame, i64 %task{pointers}) #0 {loops.function.text()}"), tiles)
+    text = f"(ptr %frame, i64 %task, i64 %time{pointers}) #0 {loops.function.text()}"
+    return Written(define(text), tiles)
 
 
-def _write_elementwise(loops: Loops, outer: list[int]) -> None:
+def _write_elementwise(loops: Loops, outer: list[int], start: Point) -> None:
     kernel, lane = loops.kernel, loops.kernel.tiling.lane
     # Walk through memory in order: panel by panel if all are in panels, or else row by row.
     in_panels = all(buffer.layout.padded or len(buffer.shape) < 2 for buffer in kernel.buffers)
     outside, inside = ([], outer) if in_panels else (outer, [])
-    for row in loops.points(outside, {}):
+    for row in loops.points(outside, start):
         for panel, length in loops.panels(lane):
             for point in loops.points(inside, row):
                 for within, lanes in loops.across_panel(length):

@@ -12,7 +12,7 @@ from layerkit.compiler.emit.kernel import write_kernel
 from layerkit.compiler.emit.loops import at
 from layerkit.compiler.emit.team import team_functions, team_if_faster
 from layerkit.compiler.emit.transpose import transpose_function
-from layerkit.compiler.schedule.kernels import Buffer
+from layerkit.compiler.schedule.kernels import Buffer, Steps
 from layerkit.compiler.schedule.phases import Phase
 from layerkit.compiler.schedule.plan import Plan
 from layerkit.compiler.schedule.prefetch import Prefetch
@@ -104,15 +104,18 @@ class _ModuleWriter:
 
     def _task(self, phase: Phase) -> str:
         function, prefetch = Function(), self.plan.prefetch
-        for kernel in phase.kernels:
-            is_host = prefetch is not None and kernel is prefetch.host
-            define = partial(self._define, "kernel")
-            name, tiles = write_kernel(kernel, phase, self.plan.vectors, define, is_host)
-            if prefetch and is_host:
-                self.names[self._prefetch(prefetch, phase, tiles)] = "prefetch"
-            pointers = (self._pointer(function, buffer.memory, phase) for buffer in kernel.buffers)
-            arguments = "".join(f", ptr {pointer}" for pointer in pointers)
-            function.do(f"call void {name}(ptr %frame, i64 %task{arguments})")
+        steps = phase.steps or Steps(1, False)
+        for turn in function.loop(0, steps.count):
+            time = function.subtract(steps.count - 1, turn) if steps.reverse else turn
+            for kernel in phase.kernels:
+                is_host = prefetch is not None and kernel is prefetch.host
+                define = partial(self._define, "kernel")
+                name, tiles = write_kernel(kernel, phase, self.plan.vectors, define, is_host)
+                if prefetch and is_host:
+                    self.names[self._prefetch(prefetch, phase, tiles)] = "prefetch"
+                pointers = (self._pointer(function, each.memory, phase) for each in kernel.buffers)
+                arguments = "".join(f", ptr {pointer}" for pointer in pointers)
+                function.do(f"call void {name}(ptr %frame, i64 %task, i64 {time}{arguments})")
         return function.text()
 
     def _prefetch(self, prefetch: Prefetch, phase: Phase, tiles: int) -> str:

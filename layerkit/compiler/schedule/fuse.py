@@ -8,21 +8,26 @@ layer's product, and the optimizer's update at the end of the weight gradient's.
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 
 from layerkit.compiler.elementary import FORMULAS, expand
 from layerkit.compiler.loops import Port
+from layerkit.compiler.schedule.carries import find_time_axes, lower_carries
+from layerkit.compiler.schedule.joins import pieces_that_fill
 from layerkit.compiler.schedule.kernels import (
     Access,
     Buffer,
     Kernel,
     Lookup,
+    Steps,
     Store,
     in_c_order,
     load,
 )
 from layerkit.compiler.schedule.order import downstream, in_place_order
+from layerkit.program.cycles import loops_together
 from layerkit.program.indexing import IndexMap, compose, identity, picking
-from layerkit.program.program import Node, Program, in_order, rewrite
+from layerkit.program.program import Node, Program, in_order, rewrite, uniform_value
 
 # A reduction's term is repeated for each register of a tile, so it has to stay small.
 MOST_INLINED = 6
@@ -40,19 +45,25 @@ class Group:
     members: list[Node] = field(default_factory=list)  # computed once at each point
     inlined: set[Node] = field(default_factory=set)  # computed wherever they are read
     reduction: Node | None = None
+    steps: Steps | None = None
+    mates: set["Group"] = field(default_factory=set)  # the groups of the same loop
     readers: set["Group"] = field(default_factory=set)
 
     def feeds(self, other: "Group") -> bool:
-        return other in downstream(self, lambda group: group.readers)
+        if self.steps and self.steps is other.steps:
+            return other in downstream(self, lambda group: group.readers)
+        return other in downstream(self, lambda group: group.readers | group.mates)
 
 
 def fuse(program: Program, ports: Sequence[Port]) -> list[Kernel]:
     """Turn a simplified program, whose only effects are its updates, into kernels in run order."""
     updates = _isolate(program)
-    groups, stored = _group(list(updates.values()))
+    carries, loop = lower_carries(list(updates.values()))
+    groups, stored = _group([*updates.values(), *carries], loop)
     buffers = {node: _input_buffer(node, ports[node.detail]) for node in program.inputs}
     kernels = {group: _Lowering(group, buffers).kernel(stored) for group in groups}
     readers = {kernels[group]: {kernels[other] for other in group.readers} for group in groups}
+    find_time_axes(list(readers))
     return in_place_order(readers, {buffers[new]: buffers[old] for old, new in updates.items()})
 
 
@@ -64,11 +75,17 @@ def _isolate(program: Program) -> dict[Node, Node]:
     """Add a copy wherever a value needs a buffer of its own. Return each changed input's value."""
     changed = {o: n for o, n in zip(program.inputs, program.updates, strict=True) if o is not n}
     roots = list(changed.values())
-    uses = Counter(roots) + Counter(arg for node in in_order(roots) for arg in node.args)
-    read = {arg for node in in_order(roots) for arg in node.args}
+    nodes = in_order(roots)
+    read = Counter(arg for node in nodes for arg in (*node.args, node.later))
+    uses = read + Counter(roots)
+    filling = {piece for node in nodes for piece in pieces_that_fill(node, uses)}
 
     def separate(old: Node, args: list[Node]) -> Node:
         continues = old.op == "update" and old.args[0].op == "update" and uses[old.args[0]] == 1
+        if old in filling:
+            base = args[0] if continues else Node("empty", (), old.shape, old.dtype)
+            put = old.detail._replace(accumulate=False)
+            return Node("update", (base, args[1]), old.shape, old.dtype, put)
         if old.op in ("update", "reshape") and not continues:
             args[0] = _copy(args[0])
         return old.with_args(args) if args else old
@@ -84,14 +101,18 @@ def _isolate(program: Program) -> dict[Node, Node]:
     return updates
 
 
-def _group(outputs: list[Node]) -> tuple[list[Group], set[Node]]:
+def _group(outputs: list[Node], loop: dict[Node, Steps]) -> tuple[list[Group], set[Node]]:
     """Work back from the outputs: each node joins a group that reads it, or starts its own."""
     groups: list[Group] = []
     stored = set(outputs)
     # For each node, the groups that read it, and how: at their own "point", at any "place"
     # (once for each element), or from "memory" only.
     uses: dict[Node, list[tuple[Group, str]]] = defaultdict(list)
-    for node in reversed(in_order(outputs)):
+    mates: dict[Steps, set[Group]] = defaultdict(set)
+    nodes = in_order(outputs)
+    for node in reversed(
+        loops_together(nodes, lambda node: node.args, loop.get) if loop else nodes
+    ):
         if node.op in ("view", "reshape"):
             repeats = node.op == "reshape" or node.size > node.args[0].size
             for group, how in uses[node]:
@@ -102,13 +123,20 @@ def _group(outputs: list[Node]) -> tuple[list[Group], set[Node]]:
         if not node.args:
             continue
         readers = {group: None for group, _ in uses[node]}
-        host = next((group for group in readers if _can_join(node, group, uses[node])), None)
+        steps = loop.get(node)
+        # From outside, a loop takes in only what it alone reads, and no product.
+        is_guest = not steps and len(readers) == 1 and node.op != "reduce" and node not in stored
+        hosts = (group for group in readers if group.steps is steps or is_guest)
+        host = next((group for group in hosts if _can_join(node, group, uses[node])), None)
         if host is None and node not in stored and _can_inline(node, uses[node]):
             (host,) = readers
             host.inlined.add(node)
         else:
             if host is None:
-                groups.append(host := Group(node))
+                groups.append(host := Group(node, steps=steps))
+                if steps:
+                    host.mates = mates[steps]
+                    host.mates.add(host)
             host.members.append(node)
             host.readers |= readers.keys() - {host}
             if readers.keys() - {host}:
@@ -171,7 +199,7 @@ class _Lowering:
                 stores.append(self._update(node))
             elif node in stored:
                 stores.append(Store(Access(self._buffer(node), here), self._value(node, here)))
-        kernel = Kernel(self.extents, self.rank, stores)
+        kernel = Kernel(self.extents, self.rank, stores, steps=group.steps)
         if group.reduction:
             kernel.combine, axes, kernel.block = group.reduction.detail
             source = group.reduction.args[0]
@@ -197,6 +225,7 @@ class _Lowering:
             return self._buffer(node.args[0])
         if node not in self.buffers:
             buffer = self.buffers[node] = Buffer(node.shape, node.dtype, in_c_order(node.shape))
+            buffer.is_carry = node.op == "empty" and node.detail == "carry"
             if node.op == "constant":
                 buffer.constant, buffer.fixed = node.detail, True
             if node.op == "reshape":

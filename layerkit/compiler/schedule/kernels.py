@@ -30,6 +30,7 @@ class Buffer:
     port: Port = field(default_factory=Port)
     constant: bytes | None = None
     reshape_of: "Buffer | None" = None
+    is_carry: bool = False
 
     @property
     def memory(self) -> "Buffer":
@@ -100,6 +101,14 @@ class Tiling(NamedTuple):
 
 
 @dataclass(eq=False)
+class Steps:
+    """A loop: its kernels all run for one step, and then all for the next."""
+
+    count: int
+    reverse: bool
+
+
+@dataclass(eq=False)
 class Kernel:
     """For each point of the first `rank` axes: reduce `term` over the other axes, then store.
 
@@ -116,6 +125,8 @@ class Kernel:
     block: int | None = None
     tiling: Tiling = field(default_factory=Tiling)
     transposes: bool = False  # it only copies a buffer to one with another lane axis
+    steps: Steps | None = None
+    time: int | None = None  # the axis that counts those steps
 
     @cached_property
     def term_loads(self) -> list[Access]:
@@ -143,9 +154,9 @@ class Kernel:
         return _operations(store.value for store in self.stores)
 
     @property
-    def free_axes(self) -> range:
-        """The axes of the result that a task loops over."""
-        return range(1 if self.block else 0, self.rank)
+    def free_axes(self) -> list[int]:
+        """The axes of the result that the kernel itself loops over."""
+        return [axis for axis in range(1 if self.block else 0, self.rank) if axis != self.time]
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -164,7 +175,10 @@ class Kernel:
         loops = [f"i{axis} < {extent}" for axis, extent in enumerate(self.extents)]
         roles = zip(("vectors", "partial sums", "tiles"), self.tiling, strict=False)
         notes = ", ".join(f"{role} along i{axis}" for role, axis in roles if axis is not None)
-        lines = [f"for {', '.join(loops[: self.rank]) or 'one element'}:  # {notes or 'scalar'}"]
+        own = [
+            f"i{axis} = the step" if axis == self.time else loops[axis] for axis in range(self.rank)
+        ]
+        lines = [f"for {', '.join(own) or 'one element'}:  # {notes or 'scalar'}"]
         text: dict[Node, str] = {}
 
         def place(access: Access) -> str:

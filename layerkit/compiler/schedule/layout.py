@@ -83,9 +83,15 @@ class _Placement:
         self.copies: dict[Buffer, dict[int, Buffer]] = defaultdict(dict)
 
     def sections(self) -> Sections:
-        for kernel in self.kernels:
+        in_loops = {(k.steps, a.buffer) for k in self.kernels if k.steps for a in k.writes}
+        for earlier, kernel in zip([None, *self.kernels], self.kernels, strict=False):
+            if not (earlier and earlier.steps and earlier.steps is kernel.steps):
+                self.place = len(self.result.step)  # for copies, which come before a whole loop
             sources = [
-                self._source(a.buffer, lane) for a, lane in wanted_lanes(kernel, kernel.tiling)
+                self._source(
+                    a.buffer, None if (kernel.steps, a.buffer.memory) in in_loops else lane
+                )
+                for a, lane in wanted_lanes(kernel, kernel.tiling)
             ]
             for access, source in zip(kernel.reads, sources, strict=True):
                 access.buffer = source
@@ -114,8 +120,11 @@ class _Placement:
         if lane not in self.copies[buffer]:
             copy = self.copies[buffer][lane] = self._like(buffer, lane)
             if copy is not home:
-                section = self.result.before if is_invariant else self.result.step
-                section.append(self._copy(home, copy))
+                if is_invariant:
+                    self.result.before.append(self._copy(home, copy))
+                else:
+                    self.result.step.insert(self.place, self._copy(home, copy))
+                    self.place += 1
         return self.copies[buffer][lane]
 
     def _like(self, buffer: Buffer, lane: int) -> Buffer:

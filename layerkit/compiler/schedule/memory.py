@@ -48,13 +48,16 @@ def plan_memory(phases: list[Phase], outside_loop: list[Kernel], vectors: Vector
             shared[buffer] = (0, len(times))
         elif first_phase.split and first not in first_phase.split:  # each task recomputes it
             private[buffer], arena.task_axis[buffer] = (times[first], times[last]), None
-        elif first_phase is last_phase and _shrink_to_chunk(buffer, first_phase, arena, vectors):
-            private[buffer] = (times[first], times[last])
         else:
-            # Tasks run at their own pace, so all the kernels of a split phase overlap in time.
-            first = first_phase.kernels[0] if first_phase.split else first
-            last = last_phase.kernels[-1] if last_phase.split else last
-            shared[buffer] = (times[first], times[last])
+            is_local = first_phase is last_phase
+            is_private = is_local and _shrink_to_chunk(buffer, first_phase, arena, vectors)
+            is_brief = is_local and _shrink_to_step(buffer, first_phase, arena, vectors)
+            # Tasks run at their own pace, and a loop comes round, so a phase's kernels overlap.
+            if (first_phase.split and not is_private) or (first_phase.steps and not is_brief):
+                first = first_phase.kernels[0]
+            if (last_phase.split and not is_private) or (last_phase.steps and not is_brief):
+                last = last_phase.kernels[-1]
+            (private if is_private else shared)[buffer] = (times[first], times[last])
     arena.shared_bytes = _pack(shared, arena.offsets)
     arena.task_bytes = _pack(private, arena.offsets)
     return arena
@@ -77,6 +80,23 @@ def _shrink_to_chunk(buffer: Buffer, phase: Phase, arena: Arena, vectors: Vector
     shape = (*buffer.shape[:axis], phase.chunk, *buffer.shape[axis + 1 :])
     in_panels = bool(buffer.layout.panel_stride)
     buffer.layout = padded_layout(shape, buffer.layout.lane, vectors, in_panels)
+    return True
+
+
+def _shrink_to_step(buffer: Buffer, phase: Phase, arena: Arena, vectors: Vectors) -> bool:
+    """If a loop makes and uses a value within each step, let all steps share one place."""
+    lane, axes = buffer.layout.lane, set(range(len(buffer.shape)))
+    for kernel in phase.kernels:
+        for access in kernel.reads + kernel.writes:
+            if access.buffer is buffer:
+                axes &= set() if kernel.time is None else access.copies(kernel.time)
+    if buffer.fixed or lane is None or not (axes := axes - {lane}):
+        return False
+    lengths = {arena.task_axis.get(buffer): phase.chunk, min(axes): 1}
+    shape = tuple(lengths.get(axis, length) for axis, length in enumerate(buffer.shape))
+    layout = padded_layout(shape, lane, vectors, bool(buffer.layout.panel_stride))
+    strides = (0 if axis == min(axes) else each for axis, each in enumerate(layout.strides))
+    buffer.layout = layout._replace(strides=tuple(strides))
     return True
 
 

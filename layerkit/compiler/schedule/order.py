@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from layerkit.compiler.schedule.kernels import Buffer, Kernel, copy_kernel
+from layerkit.program.cycles import loops_together
 from layerkit.program.indexing import identity
 
 Item = TypeVar("Item")
@@ -29,10 +30,12 @@ def in_place_order(
     """
     kernels = list(followers)
     copies = []
+    loops = {kernel.steps for kernel in kernels} - {None}
+    mates = {steps: {kernel for kernel in kernels if kernel.steps is steps} for steps in loops}
     for result, destination in destinations.items():
         (writer,) = (k for k in kernels if any(access.buffer is result for access in k.writes))
         readers = {k for k in kernels if any(access.buffer is destination for access in k.reads)}
-        later = downstream(writer, followers.__getitem__) - {writer}
+        later = downstream(writer, lambda k: followers[k] | mates.get(k.steps, set())) - {writer}
         if readers & later or _reads_elsewhere(writer, destination):
             copies.append(copy_kernel(result, destination))
             continue
@@ -42,7 +45,12 @@ def in_place_order(
             for access in kernel.reads + kernel.writes:
                 if access.buffer is result:
                     access.buffer = destination
-    return _sorted(followers) + copies
+    order = _sorted(followers)
+    needs: dict[Kernel, list[Kernel]] = {kernel: [] for kernel in order}
+    for kernel in order:
+        for follower in followers[kernel]:
+            needs[follower].append(kernel)
+    return loops_together(order, needs.__getitem__, lambda kernel: kernel.steps) + copies
 
 
 def _reads_elsewhere(kernel: Kernel, buffer: Buffer) -> bool:

@@ -9,8 +9,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import groupby
 
-from layerkit.compiler.schedule.kernels import Access, Buffer, Kernel
+from layerkit.compiler.schedule.kernels import Access, Buffer, Kernel, Steps
 from layerkit.compiler.target import Vectors
 from layerkit.program.simplify import BLOCK, LONG_SUM
 
@@ -20,6 +21,7 @@ LIGHT_CYCLES = 1250  # a kernel this quick does not start a phase of its own
 LEAST_SHARED_CYCLES = 40_000  # a shorter step is not worth keeping another core busy
 BYTES_PER_CYCLE = 16  # from one core's cache to another's
 CACHE_BYTES = 512 * 1024  # what one operand may take of a core's own cache
+LOOP_ROWS = 32  # in a task of a loop: enough to repay reading the weights at every step
 MOST_TASKS = 8  # for an axis that is not long enough to be cut into blocks
 
 
@@ -32,6 +34,11 @@ class Phase:
     extent: int = 1
     chunk: int = 1
     threaded: bool = False
+
+    @property
+    def steps(self) -> Steps | None:
+        """If set, each task runs the kernels once for each step of this loop."""
+        return self.kernels[0].steps if self.kernels else None
 
     @property
     def tasks(self) -> int:
@@ -78,7 +85,7 @@ def _dependencies(kernels: list[Kernel]) -> dict[Kernel, set[Kernel]]:
 def _splittable(kernel: Kernel) -> list[int]:
     if kernel.block:
         return [kernel.rank]
-    return [a for a in range(kernel.rank) if all(access.copies(a) for access in kernel.writes)]
+    return [a for a in kernel.free_axes if all(access.copies(a) for access in kernel.writes)]
 
 
 class _Planner:
@@ -93,7 +100,8 @@ class _Planner:
         self.lasting &= made
         self.written = {access.buffer.memory for kernel in kernels for access in kernel.writes}
         # The kernels still to be placed, each with the earlier ones that it must follow.
-        self.waiting = _dependencies(kernels)
+        self.waiting: dict[Kernel, set[Kernel]] = {}
+        self.kernels = kernels
         # The axes along which earlier phases dealt each buffer out. Empty if all cores read it all.
         self.dealt: dict[Buffer, set[int]] = {}
         self.line_up = cache(_line_up)
@@ -101,21 +109,60 @@ class _Planner:
 
     def plan(self) -> list[Phase]:
         phases: list[Phase] = []
-        while self.waiting:
-            ready = [
-                k for k, needs in self.waiting.items() if self.waiting.keys().isdisjoint(needs)
-            ]
-            light = [kernel for kernel in ready if self._is_light(kernel)]
-            phase = Phase(light) if light else self._best_phase(ready[0])
-            for kernel in phase.kernels:
-                del self.waiting[kernel]
-                for access in kernel.reads + kernel.writes if phase.threaded else ():
-                    self.dealt[access.buffer] = access.copies(phase.split[kernel])
-            if phases and not phase.split and not phases[-1].split:
-                phases[-1].kernels += phase.kernels
-            else:
-                phases.append(phase)
+        for steps, run in groupby(self.kernels, lambda kernel: kernel.steps):
+            self.waiting = _dependencies(list(run))
+            while self.waiting:
+                phase = self._loop() if steps else self._next_phase()
+                for kernel in phase.kernels:
+                    del self.waiting[kernel]
+                    for access in kernel.reads + kernel.writes if phase.threaded else ():
+                        self.dealt[access.buffer] = access.copies(phase.split[kernel])
+                if phases and not any(each.split or each.steps for each in (phase, phases[-1])):
+                    phases[-1].kernels += phase.kernels
+                else:
+                    phases.append(phase)
         return phases
+
+    def _next_phase(self) -> Phase:
+        ready = [k for k, needs in self.waiting.items() if self.waiting.keys().isdisjoint(needs)]
+        light = [kernel for kernel in ready if self._is_light(kernel)]
+        return Phase(light) if light else self._best_phase(ready[0])
+
+    def _loop(self) -> Phase:
+        """Cut a loop along an axis on which its steps are independent, such as the batch."""
+        kernels = list(self.waiting)
+        cycles = sum(kernel.tiling.cycles for kernel in kernels)
+        for axis in self.splittable[kernels[0]] if cycles >= 4 * HANDOVER_CYCLES else ():
+            extent, panel = kernels[0].extents[axis], self.vectors.panel
+            for chunk in min(-(-extent // 2), LOOP_ROWS), panel * -(-extent // (2 * panel)):
+                if chunk < extent and (split := self._spread(kernels, axis, chunk)):
+                    return Phase(kernels, split, extent, chunk, self.cycles >= LEAST_SHARED_CYCLES)
+        return Phase(kernels)
+
+    def _spread(self, kernels: list[Kernel], first_axis: int, chunk: int) -> dict[Kernel, int]:
+        """Return an axis for each kernel, if all can be cut as the first one is."""
+        split: dict[Kernel, int] = {}
+        extent, pending = kernels[0].extents[first_axis], [kernels[0]]
+        while pending:
+            kernel = pending.pop()
+            fitting = (
+                axis
+                for axis in (self.splittable[kernel] if split else [first_axis])
+                if kernel.extents[axis] == extent and self._allows(kernel, axis, chunk)
+                if all(
+                    self.line_up(k, own, kernel, axis)
+                    for k, own in [*split.items(), (kernel, axis)]
+                )
+            )
+            if (axis := next(fitting, None)) is None:
+                return {}
+            split[kernel] = axis
+            pending = pending or [
+                k
+                for k in kernels
+                if k not in split and any(any(_conflicts(done, k)) for done in split)
+            ]
+        return split if len(split) == len(kernels) else {}
 
     def _is_light(self, kernel: Kernel) -> bool:
         """Whether to get it out of the way at once, so that it does not hold up a phase."""

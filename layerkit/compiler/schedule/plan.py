@@ -46,6 +46,8 @@ class Plan:
         for title, phase in ((name, phase) for name in sections for phase in sections[name]):
             if phase.split:
                 title += f", {phase.tasks} tasks of {phase.chunk}{', on threads' * phase.threaded}"
+            if steps := phase.steps:
+                title += f", a loop of {steps.count}{' backwards' * steps.reverse}"
             lines.append(f"{title}:")
             lines += [f"  {line}" for kernel in phase.kernels for line in kernel.describe(names)]
         return "\n".join(lines)

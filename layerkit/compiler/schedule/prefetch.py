@@ -26,6 +26,7 @@ class Prefetch(NamedTuple):
 
 def plan_prefetch(kernels: list[Kernel], rows: int) -> Prefetch | None:
     tiled = [kernel for kernel in kernels if kernel.term and kernel.tiling.row is not None]
+    tiled = [kernel for kernel in tiled if not kernel.steps]
     # Many short tiles spread the requests evenly.
     host = max(tiled, key=_work_and_outputs, default=None)
     for access in (access for kernel in kernels for access in kernel.reads):

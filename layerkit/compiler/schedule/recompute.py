@@ -17,7 +17,7 @@ def recompute_in_tasks(phases: list[Phase], outside_loop: list[Kernel]) -> list[
     kernels = [kernel for phase in phases for kernel in phase.kernels]
     written = [access.buffer.memory for kernel in kernels for access in kernel.writes]
     lasting = {buffer for kernel in outside_loop for buffer in kernel.buffers}
-    for home in (phase for phase in phases if not phase.split):
+    for home in (phase for phase in phases if not phase.split and not phase.steps):
         for kernel in list(home.kernels):
             buffer = kernel.writes[0].buffer
             if (
@@ -37,7 +37,12 @@ def recompute_in_tasks(phases: list[Phase], outside_loop: list[Kernel]) -> list[
 
 def _copy_into(phase: Phase, kernel: Kernel, buffer: Buffer) -> None:
     reads = [(a, axis) for k, axis in phase.split.items() for a in k.reads if a.buffer is buffer]
-    if not phase.threaded or not reads or any(axis in access.axes for access, axis in reads):
+    if (
+        not phase.threaded
+        or phase.steps
+        or not reads
+        or any(axis in access.axes for access, axis in reads)
+    ):
         return
     work = sum(other.tiling.cycles for other in phase.kernels)
     if kernel.tiling.cycles * phase.tasks <= MOST_EXTRA_WORK * work:

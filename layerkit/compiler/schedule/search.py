@@ -1,5 +1,6 @@
 """Looks for the tilings with the lowest cost, counting the transposed copies that they need."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from layerkit.compiler.target import Vectors
 from layerkit.program.indexing import Shape
 
 IMPOSSIBLE = 1e13  # the cost of kernels that write one buffer in different layouts
+GATHERING = 100  # cycles for an element, which a product would gather many times
 
 
 def wanted_lanes(kernel: Kernel, tiling: Tiling) -> list[tuple[Access, int | None]]:
@@ -45,6 +47,9 @@ class Search:
             for access in kernel.writes:
                 self.writers[access.buffer].append(kernel)
             alike[kernel.extents[: kernel.rank]].append(kernel)
+        # A loop cannot transpose what it is still writing, so it has to gather it.
+        made = {(k.steps, access.buffer) for k in kernels if k.steps for access in k.writes}
+        self.gathered = {a.buffer for k in kernels for a in k.reads if (k.steps, a.buffer) in made}
         self.families = [family for shape, family in alike.items() if len(shape) > 1 < len(family)]
 
     @staticmethod
@@ -126,4 +131,10 @@ class Search:
             for lane, count in enumerate(self.reads[buffer]):
                 if count and home is not None and lane != home:
                     total += transpose_cycles(buffer.shape, home, lane, self.vectors)
+                    if buffer in self.gathered and self._reads_in_loop(buffer, lane):
+                        total += GATHERING * math.prod(buffer.shape)
         return total
+
+    def _reads_in_loop(self, buffer: Buffer, lane: int) -> bool:
+        steps = self.writers[buffer][-1].steps
+        return any(k.steps is steps and (buffer, lane) in o.reads for k, o in self.chosen.items())

@@ -55,7 +55,7 @@ def _lanes(kernel: Kernel) -> list[int | None]:
         along = access.runs_along(lane)
         return along is not None and (along == access.buffer.layout.lane or not access.buffer.fixed)
 
-    axes = reversed(kernel.free_axes)
+    axes = kernel.free_axes[::-1]
     return [*(a for a in axes if all(can_store(access, a) for access in kernel.writes)), None]
 
 

@@ -99,6 +99,8 @@ class Wired(Weighted):
         self.require_initialized()
         if not self.built:
             _apart(self.build, input_shape, **other_shapes)
+            if self._dtype == "float64":  # and so are the layers that it has just made
+                self._convert(self._dtype)
 
     def require_initialized(self) -> None:
         """Refuse a subclass whose constructor skipped this one."""

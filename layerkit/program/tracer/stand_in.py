@@ -27,6 +27,7 @@ from layerkit.program.program import (
     Update,
     constant,
     supports,
+    tick,
     view,
 )
 
@@ -41,6 +42,9 @@ _PRINTS = "it prints an array's values"
 # If set, it is told of each new node. It may stop the recording with an error.
 OBSERVER: ContextVar[Callable[[Node], None] | None] = ContextVar("observer", default=None)
 
+
+# While the body of a `scan` is recorded: the memories that it has written to.
+WRITTEN: ContextVar[list[Any] | None] = ContextVar("written", default=None)
 
 # Every failure to record, so that one that the traced code catches is not lost.
 FAILURES: ContextVar[list[Exception] | None] = ContextVar("failures", default=None)
@@ -90,6 +94,7 @@ class Memory:
     # NumPy may or may not have copied between these, so after a write they have no sure contents.
     maybe_shared: list["Memory"] = field(default_factory=list)
     in_doubt: bool = False
+    born: int = field(default_factory=tick)
 
     def read(self) -> Node:
         if self.in_doubt:
@@ -97,6 +102,8 @@ class Memory:
         return self.node
 
     def store(self, node: Node) -> None:
+        if (written := WRITTEN.get()) is not None:
+            written.append(self)
         self.node = node
 
 
@@ -167,7 +174,9 @@ class StandIn(NDArrayOperatorsMixin):
         self.memory.maybe_shared = other.memory.maybe_shared = family
         return other
 
-    def write(self, values: Node, accumulate: bool = False, index: Node | None = None) -> None:
+    def write(
+        self, values: Node, accumulate: bool = False, index: Node | None = None, joins: bool = False
+    ) -> None:
         """Store values of this shape and dtype. An index picks a place on one last, extra axis."""
         if not self.writeable or self.is_scalar:
             raise ValueError("assignment destination is read-only")
@@ -177,7 +186,7 @@ class StandIn(NDArrayOperatorsMixin):
         else:
             where = identity(self.ndim) if self.where is None else self.where
             args = (base, values) if index is None else (base, values, index)
-            update = Update(where, accumulate, 1 if index is None else self.shape[-1])
+            update = Update(where, accumulate, 1 if index is None else self.shape[-1], joins)
             self.memory.store(Node("update", args, base.shape, base.dtype, update))
         for memory in self.memory.maybe_shared:
             memory.in_doubt = memory is not self.memory

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from layerkit.program.indexing import Coordinate, identity, picking, splitting
 from layerkit.program.program import Node, UnsupportedError
 from layerkit.program.tracer.elementwise import full_like, result_type, zeros_like
-from layerkit.program.tracer.stand_in import RULES, StandIn, broadcasting, lift, rule
+from layerkit.program.tracer.stand_in import RULES, StandIn, broadcasting, cast, lift, rule
 
 
 def _hollow(a: StandIn) -> Any:
@@ -130,7 +130,8 @@ def concatenate(arrays: Sequence[Any], axis: int = 0) -> StandIn:
     for piece in pieces:
         if piece.shape != (*before, piece.shape[axis], *after):
             raise ValueError(f"cannot join shapes {pieces[0].shape} and {piece.shape}")
-        joined[along(axis, slice(start, start + piece.shape[axis]))] = piece
+        place = sliced(joined, along(axis, slice(start, start + piece.shape[axis])))
+        place.write(cast(piece.node, joined.dtype), joins=True)
         start += piece.shape[axis]
     return joined
 

@@ -1,0 +1,43 @@
+"""Finds arrays that are written piece by piece in full, and so need not be zeroed first."""
+
+from collections import Counter
+from itertools import combinations
+
+from layerkit.program.program import Node, uniform_value
+
+MOST_PIECES = 100  # each pair is compared
+
+
+def pieces_that_fill(last: Node, uses: Counter[Node | None]) -> list[Node]:
+    """Return a chain of updates that write each element once, so that their base is not needed."""
+    chain, room = [last], last.size
+    if last.op != "update":
+        return []
+    while chain[-1].op == "update" and (chain[-1] is last or uses[chain[-1]] == 1) and room > 0:
+        room -= chain[-1].args[1].size
+        chain.append(chain[-1].args[0])
+    *pieces, base = chain
+    if room or uniform_value(base) != 0:
+        return []
+    if all(piece.detail.joins for piece in pieces):
+        return pieces
+    boxes = [_box(piece) for piece in pieces[:MOST_PIECES]]
+    if len(boxes) < len(pieces) or not all(boxes):
+        return []
+    overlaps = (
+        all(a.start < b.stop and b.start < a.stop for a, b in zip(*pair, strict=True))
+        for pair in combinations(boxes, 2)
+    )
+    return [] if any(overlaps) else pieces
+
+
+def _box(update: Node) -> list[range]:
+    """The solid block that an update writes once, if that is what it does."""
+    shape, where = update.args[1].shape, update.detail.where
+    if (
+        update.args[2:]
+        or [term for each in where for term in each.terms] != [(a, 1) for a in range(len(shape))]
+        or any(each.terms[1:] for each in where)
+    ):
+        return []
+    return [range(start, start + (shape[terms[0][0]] if terms else 1)) for start, terms in where]
