@@ -44,6 +44,9 @@ class Configurable:
     def __repr__(self) -> str:
         return describing.as_call(type(self), self._current_arguments())
 
+    def _constructed(self) -> None:
+        """Runs when the outermost constructor has returned."""
+
     def _current_arguments(self) -> Config:
         """An attribute with the name of an argument takes its place once it has been changed."""
         current = {}
@@ -103,6 +106,8 @@ def _recording(constructor: Callable[..., None]) -> Callable[..., None]:
             for name, value in arguments.items()
             if name not in self._not_recorded
         }
+        if type(self).__init__ is construct:
+            self._constructed()
 
     return trusted(construct)
 

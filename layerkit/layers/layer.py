@@ -1,8 +1,11 @@
 """The base class of layers, losses and models. Its machinery is in `base/`."""
 
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, Self
 
 from layerkit.core import trees
+from layerkit.core.config import Config, deserialize
+from layerkit.core.members import members
 from layerkit.core.sandbox import trusted
 from layerkit.layers.base import wrapping
 from layerkit.layers.base.tape import AddedLoss, current_tape
@@ -70,6 +73,16 @@ class Layer(Wired):
     def final_activation(self) -> "Layer | None":
         """Optional: the sublayer whose output `forward` returns. It is checked against the loss."""
         return None
+
+    @classmethod
+    def from_config(cls, config: Config) -> Self:
+        if config.get("trainable", True):
+            return super().from_config(config)
+        config = deserialize(config)
+        layer = super().from_config(config)
+        given = members(SimpleNamespace(**config), Layer)  # which have flags of their own
+        layer._adopt_parts({inner for each in given for inner in each.family()})
+        return layer
 
 
 @trusted

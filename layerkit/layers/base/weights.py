@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from layerkit.core.counters import SeedGenerator
 from layerkit.core.errors import one_of
 from layerkit.core.members import members
 from layerkit.core.parameter import Array, Parameter, Statistic
-from layerkit.core.sandbox import on_originals
+from layerkit.core.sandbox import is_recording, on_originals
 from layerkit.layers.base import restoring
 from layerkit.layers.base.symbolic import Shape
 
@@ -54,6 +55,24 @@ class Weighted(Configurable):
         self._dtype = None if dtype is None else float_dtype(dtype)
         self._weights: list[Parameter] = []
         self._counters: list[Parameter] = []
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "build" in vars(cls):
+            cls.build = _adopting(cls.build)  # type: ignore[attr-defined]
+
+    def _constructed(self) -> None:
+        if hasattr(self, "_trainable"):  # a skipped constructor is reported later
+            self._adopt_parts(())
+
+    def _adopt_parts(self, earlier: Collection[Weighted]) -> None:
+        """Freeze new sublayers if this layer is frozen, and widen variables if it is float64."""
+        for layer in () if self._trainable else self.family():
+            if layer not in earlier:
+                layer._trainable = False
+        for weight in self.own_weights() if self._dtype == "float64" else ():
+            if isinstance(weight, Variable) and weight.dtype == "float32":
+                weight.move_to(weight.array.astype("float64"))
 
     def add_weight(
         self,
@@ -227,6 +246,18 @@ class Weighted(Configurable):
         for weight in self.own_weights():
             if weight.dtype.kind == "f":
                 weight.move_to(weight.array.astype(dtype))
+
+
+def _adopting(build: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(build)
+    def build_and_adopt(self: Weighted, /, *args: Any, **options: Any) -> None:
+        if is_recording() or not hasattr(self, "_trainable"):
+            return build(self, *args, **options)
+        earlier = set(() if self._trainable else self.family())  # some may have been unfrozen
+        build(self, *args, **options)
+        self._adopt_parts(earlier)
+
+    return build_and_adopt
 
 
 def float_dtype(dtype: DTypeLike) -> str:
