@@ -67,8 +67,19 @@ class Configurable:
             if name.startswith("*"):
                 raise TypeError(f"{type(self).__name__} takes {name}, so it needs a get_config.")
             now = self._attribute(name)
-            config[name] = serialize(now if isinstance(now, Configurable) else value)
+            if isinstance(now, Configurable):
+                value = self._arguments[name][0] if self._is_made_from(name) else now
+            config[name] = serialize(value)
         return config
+
+    def _is_made_from(self, name: str) -> bool:
+        """Whether an attribute cannot stand for its argument: `self.dropout = Dropout(dropout)`."""
+        argument, initial = self._arguments[name]
+        if _public_module(type(self)) or callable(argument) or isinstance(argument, Configurable):
+            return False
+        now = self._attribute(name)
+        signs = isinstance(argument, int | float | np.number), hasattr(now, "sublayers")
+        return any(signs) if now is initial else all(signs)
 
     @classmethod
     def from_config(cls, config: Config) -> Self:
