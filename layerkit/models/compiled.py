@@ -19,8 +19,8 @@ from layerkit.graph.topology import Topology
 from layerkit.layers.base.symbolic import only_or_all
 from layerkit.losses import Loss
 from layerkit.models import ends
-from layerkit.models.overrides import refuse_ignored_overrides
-from layerkit.models.steps import Stepping
+from layerkit.models.overrides import refuse_assigned_calls, refuse_ignored_overrides
+from layerkit.models.steps import STEPS, Stepping
 from layerkit.training.custom import CustomObjective
 from layerkit.training.objective import Objective
 from layerkit.training.predictor import Predictor
@@ -110,6 +110,7 @@ class Compiled(Stepping):
         """Return what runs `predict`. A model that is not built yet takes its shape from x."""
         if self._predictor is None:
             with LAYER_LOCK:
+                refuse_assigned_calls(self)
                 if x is not None and not self._ends:
                     if not self._is_graph:
                         self._signature = self._signature or ends.signature_of(arrays_in(x, "x"))
@@ -133,6 +134,9 @@ class Compiled(Stepping):
     def _current_objective(self, x: Any, training: bool = False) -> Objective | CustomObjective:
         if self.recipe is None and (training or self.loss is None):
             raise ValueError("First call model.compile(optimizer=..., loss=...).")
+        is_patched = self.recipe and not vars(self).keys().isdisjoint(STEPS)
+        if is_patched and isinstance(self._objective, Objective):  # since `compile`
+            self._objective = None
         if self._objective is None and self.recipe and self._runs_steps():
             self._objective = CustomObjective(self, self.recipe)
         elif self._objective is None:

@@ -21,6 +21,7 @@ from layerkit.layers.base.symbolic import Tensor, listed, only_or_all
 from layerkit.layers.base.tape import Tape, current_tape
 from layerkit.models import arguments, ends
 from layerkit.models.compiled import Compiled
+from layerkit.models.overrides import refuse_assigned_calls
 from layerkit.program.eager import entering
 from layerkit.training import evaluating, progress
 from layerkit.training.fitting import Fit, stepper_for
@@ -90,6 +91,7 @@ class Model(Compiled):
         )
         objective = self._current_objective(None, training=True)
         objective.refresh(thoroughly=True)
+        refuse_assigned_calls(self)
         if self._saved_run and initial_epoch:
             self._saved_run.resume(self)
         self._saved_run = None

@@ -4,6 +4,7 @@ from typing import Any
 
 from layerkit.core import trees
 from layerkit.layers import Layer
+from layerkit.layers.base.wrapping import defines_call
 from layerkit.metrics import Metric
 from layerkit.optimizers import Optimizer
 from layerkit.training.recipe import Recipe
@@ -26,7 +27,23 @@ _ADVICE: dict[type, dict[str, str]] = {
 }
 
 
+def refuse_assigned_calls(model: Any) -> None:
+    for layer in model.family():
+        if callable(vars(layer).get("call")) and not defines_call(layer):
+            raise TypeError(
+                f"The `call` that was assigned to '{layer.name}' would never be called. Define "
+                f"it in a subclass of {type(layer).__name__}, or use layers.Lambda."
+            )
+
+
 def refuse_ignored_overrides(model: Any, recipe: Recipe) -> None:
+    refuse_assigned_calls(model)
+    for layer in () if model._overrides("train_step") else model.family():
+        if type(layer).trainable_variables is not Layer.trainable_variables:
+            raise TypeError(
+                f"{type(layer).__name__}.trainable_variables would never be called. Set trainable "
+                "= False on what should not learn, or override the model's `trainable_weights`."
+            )
     parts = [
         *model.family(),
         *recipe.losses,

@@ -5,17 +5,22 @@ from collections.abc import Callable
 from typing import Any
 
 from layerkit.core import trees
-from layerkit.core.sandbox import on_originals
+from layerkit.core.sandbox import on_originals, trusted
 from layerkit.graph.topology import in_order
 from layerkit.layers.base.gradient_tape import GradientTape
+from layerkit.layers.base.tape import current_tape
 from layerkit.layers.base.wrapping import with_known_options
 from layerkit.metrics import Mean, Metric
 from layerkit.models.subclassed import Subclassed
 from layerkit.optimizers import LBFGS
+from layerkit.program.tracer.stand_in import StandIn
 from layerkit.training.measures import CompiledMetric, for_each_output, new_name, results_of
 from layerkit.training.recipe import Recipe
 
-STEPS = "train_step", "test_step", "compute_loss", "compute_metrics", "get_metrics_result"
+STEPS = (
+    *("train_step", "test_step", "compute_loss", "compute_metrics"),
+    *("get_metrics_result", "reset_metrics"),
+)
 
 
 class _OutputLoss(Mean):
@@ -44,6 +49,7 @@ class Stepping(Subclassed):
         with GradientTape() as tape:
             y_pred = self(x, training=True)
             loss = self._tracked_loss(x, y, y_pred, sample_weight, training=True)
+        _note_derived(loss)
         weights = self.trainable_weights
         self.optimizer.apply(tape.gradient(loss, weights), weights)
         return self.compute_metrics(x, y, y_pred, sample_weight)
@@ -123,7 +129,10 @@ class Stepping(Subclassed):
             metric.reset_state()
 
     def _has_own_steps(self) -> bool:
-        return any(getattr(type(self), name) is not getattr(Stepping, name) for name in STEPS)
+        return any(map(self._overrides, STEPS))
+
+    def _overrides(self, name: str) -> bool:
+        return name in vars(self) or getattr(type(self), name) is not getattr(Stepping, name)
 
     def _holds_parts(self) -> bool:
         return super()._holds_parts() or self._has_own_steps()
@@ -156,6 +165,12 @@ def unpack_x_y_sample_weight(data: Any) -> tuple[Any, Any, Any]:
         raise ValueError("The data must be x, (x,), (x, y) or (x, y, sample_weight).")
     x, y, sample_weight = (*parts, None, None)[:3]
     return x, y, sample_weight
+
+
+@trusted
+def _note_derived(loss: Any) -> None:
+    if (tape := current_tape()) and isinstance(loss, StandIn):
+        tape.derived.append(loss.node)
 
 
 def _remembering(compile: Callable[..., None]) -> Callable[..., None]:

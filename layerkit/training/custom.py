@@ -22,6 +22,7 @@ from layerkit.training.measures import flattened
 from layerkit.training.recipe import Recipe
 from layerkit.training.rehearsal import rehearse
 from layerkit.training.rollback import Rollback
+from layerkit.training.selection import require_held_variables
 from layerkit.training.tally import Tally
 
 
@@ -63,6 +64,8 @@ class CustomStep:
                 raise TypeError(f"{self.method} must return a dict of numbers, such as its loss.")
             if self.kept is None:
                 self.kept, self._called = _places_for(flattened(logs)), tape.returned
+                if self.method == "train_step" and not self.model._overrides("train_step"):
+                    require_held_variables(tape, list(map(seen, self.model.weights)))
             logs = {name: lift(value) for name, value in flattened(logs).items()}
             if logs.keys() != self.kept.keys():
                 raise ValueError(f"{self.method} logged {[*self.kept]} first, and now {[*logs]}.")

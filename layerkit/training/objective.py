@@ -21,7 +21,7 @@ from layerkit.training.measures import new_name, results_of
 from layerkit.training.recipe import Recipe
 from layerkit.training.rehearsal import rehearse
 from layerkit.training.rollback import Rollback
-from layerkit.training.selection import Selection
+from layerkit.training.selection import Selection, require_held_variables
 from layerkit.training.tally import Tally
 
 
@@ -187,6 +187,7 @@ class Objective:
         self.graph.backward(done, gradients, selection.wanted)
         if not self._is_held:
             selection.require_held(current_tape().returned, list(map(seen, selection.variables)))
+            require_held_variables(current_tape(), list(map(seen, selection.weights)))
             self._is_held = True
         for parameter, penalty in selection.penalties:
             pull = seen(penalty).gradient((weight := seen(parameter)).value)

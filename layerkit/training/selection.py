@@ -5,6 +5,10 @@ from collections.abc import Sequence
 from layerkit.core.parameter import Parameter
 from layerkit.graph.graph import Graph
 from layerkit.layers import Layer
+from layerkit.layers.base.tape import Tape
+from layerkit.layers.base.weights import Variable
+from layerkit.program.differentiate import depending
+from layerkit.program.program import Node
 
 
 class Selection:
@@ -42,3 +46,20 @@ class Selection:
                     "because no layer holds it in an attribute or a container. Keep it in one, "
                     "or set its trainable = False."
                 )
+
+
+def require_held_variables(tape: Tape, weights: Sequence[Parameter]) -> None:
+    """Refuse a trainable `Variable` that derived code depends on, but that is not one of these."""
+    frozen = (layer for layer in tape.returned if not layer.trainable)
+    held = {*weights, *(weight for layer in frozen for weight in layer.own_weights())}
+
+    def is_loose(node: Node) -> bool:
+        read = node.detail
+        return isinstance(read, Variable) and read.trainable and read not in held
+
+    for node in filter(is_loose, depending(tape.derived, is_loose, lambda node: True)):
+        raise ValueError(
+            f"The Variable '{node.detail.name}' of shape {node.shape} is trainable, but would "
+            "never be trained, because no layer holds it. Keep it in an attribute of a layer "
+            "(not of a loss), or make it with trainable=False."
+        )

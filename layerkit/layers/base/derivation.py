@@ -36,6 +36,8 @@ class Derivation:
             self.inputs, (self.result, self.outputs) = given, trees.split(y, bool)
             self.behind = list(map(logits_behind, self.outputs))
             self.added = [(each, lift(each.value).node) for each in tape.added[first_added:]]
+        if tape.for_backward:
+            tape.derived += [*self.outputs, *(node for _, node in self.added)]
         first, rest = trees.split(form[0][:1], lambda leaf: leaf is trees.HOLE)
         self.dx_form = first[0] if len(rest) == len(arrays) > 0 else None
         for each, node in self.added:

@@ -86,6 +86,7 @@ class Tape:
         self.call: Any = None  # and that call
         self.calls: list[Call] = []  # that it has made, and not yet taken back
         self.returned: list[Any] = outer.returned if outer else []  # layers whose `backward` ran
+        self.derived: list[Any] = outer.derived if outer else []  # nodes that `fit` differentiates
         self.added: list[AddedLoss] = outer.added if outer else []
         self.watcher: Method | None = outer.watcher if outer else None  # is shown each input
         self._is_apart = outer is None and not self.follows
