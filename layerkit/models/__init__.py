@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from layerkit.core.config import custom_object_scope, sharing
+from layerkit.models import settings
 from layerkit.models.model import Model
 from layerkit.models.sequential import Sequential
 
@@ -16,9 +17,12 @@ def clone_model(model: Model) -> Model:
     """Return a model with the same architecture and new weights, which is not compiled."""
     with sharing() as met:
         config = model.get_config()
+        changed = settings.describe(model)
     parts = (part if inspect.isfunction(part) else type(part) for _, part in met.values())
     with custom_object_scope({part.__name__: part for part in parts}):
-        return type(model).from_config(config)
+        clone = type(model).from_config(config)
+        settings.carry_over(model, clone, changed)
+    return clone
 
 
 def load_model(

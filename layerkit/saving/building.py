@@ -1,10 +1,8 @@
 """The shapes that the layers of a subclassed model were built for, which no config holds."""
 
-from collections.abc import Iterator
-
 from layerkit.core.config import Config, deserialize, serialize
-from layerkit.layers import Layer
 from layerkit.models.model import Model
+from layerkit.models.settings import inwards
 
 
 def require_built(model: Model) -> None:
@@ -15,9 +13,7 @@ def require_built(model: Model) -> None:
 def describe(model: Model) -> Config:
     if not model._holds_parts():
         return {}
-    shapes = [
-        [x._input_shape, x._other_shapes] if x.built else None for x in _inwards(model, set())
-    ]
+    shapes = [[x._input_shape, x._other_shapes] if x.built else None for x in inwards(model, set())]
     return {"built_for": serialize(shapes), "signature": serialize(model._saved_signature())}
 
 
@@ -26,15 +22,7 @@ def restore(model: Model, description: Config) -> None:
     if "built_for" not in description:
         return
     shapes = deserialize(description["built_for"])
-    for layer, built_for in zip(_inwards(model, set()), shapes, strict=False):
+    for layer, built_for in zip(inwards(model, set()), shapes, strict=False):
         if built_for:
             layer.ensure_built(built_for[0], **built_for[1])
     model._signature = deserialize(description["signature"])
-
-
-def _inwards(layer: Layer, met: set[Layer]) -> Iterator[Layer]:
-    """Yield a layer before looking inside it, since its `build` may make more."""
-    met.add(layer)
-    yield layer
-    for inner in layer.sublayers():
-        yield from () if inner in met else _inwards(inner, met)

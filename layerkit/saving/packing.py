@@ -11,7 +11,7 @@ from layerkit.core import random, trees
 from layerkit.core.config import Config, custom_object_scope, deserialize, serialize, sharing
 from layerkit.core.parameter import Array
 from layerkit.engines.step import LAYER_LOCK
-from layerkit.models import ends
+from layerkit.models import ends, settings
 from layerkit.models.model import Model
 from layerkit.saving import archive, building, state, version_1
 from layerkit.saving.budget import Budget
@@ -26,6 +26,8 @@ def pack(model: Model, prefix: str = "") -> tuple[Config, dict[str, Array]]:
         with LAYER_LOCK:
             with sharing() as described:
                 description = {"model": serialize(model), "compile": model.get_compile_config()}
+                if changed := settings.describe(model):
+                    description["settings"] = changed
             content, named = state.describe(model)
             description |= content | building.describe(model)
             arrays = {prefix + name: array for name, array in named.items()}
@@ -61,6 +63,7 @@ def unpack(
         if not isinstance(model, Model):
             raise ValueError(f"it describes a {type(model).__name__}, not a model.")
         building.restore(model, description)
+        settings.restore(model, description.get("settings", {}))
         if compile and description["compile"] is not None:
             arguments = deserialize(description["compile"])
             given = arguments.get("options", arguments)
