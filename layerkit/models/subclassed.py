@@ -1,7 +1,7 @@
 """What differs for a subclass of `Model`, above all for one that is no graph but defines `call`."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any, Self, TypeVar
 
@@ -10,7 +10,7 @@ from layerkit.core.config import Config, custom_object_scope, deserialize, seria
 from layerkit.core.errors import NotBuiltError
 from layerkit.core.members import members
 from layerkit.core.parameter import Parameter
-from layerkit.core.sandbox import on_originals
+from layerkit.core.sandbox import is_recording, on_originals
 from layerkit.graph.topology import Topology, rebuild
 from layerkit.layers import Layer
 from layerkit.layers.base.symbolic import Application, is_tensor, tensors_of
@@ -25,6 +25,8 @@ _BOOKKEEPING = {
     *("topology", "recipe", "history", "_ends", "_graph", "_pass", "_stack", "_final_loss"),
     *("_objective", "_predictor", "_saved_run", "_compiled", "_compile_arguments"),
 }
+# Further attributes that the model sets, and that its classes do not declare.
+_TAKEN = _BOOKKEEPING | {"name", "built", "past", "shuffler", "_weights", "_counters", "_dtype"}
 
 
 class Subclassed(Network):
@@ -32,11 +34,17 @@ class Subclassed(Network):
 
     _signature: Config | None = None  # of the first argument that `call` was given
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        # Only for users' classes, since it slows every assignment.
+        if not _is_built_in(cls) and cls.__setattr__ is object.__setattr__:
+            cls.__setattr__ = _refusing_clashes(cls)  # type: ignore[method-assign]
+
     def _start(self, inputs: Any, outputs: Any) -> None:
         self._is_graph = inputs is not None or outputs is not None
         if self._is_graph:
             super()._start(inputs, outputs)
-        elif type(self).__module__.startswith("layerkit."):
+        elif _is_built_in(type(self)):
             raise TypeError("A model needs `inputs` and `outputs`, or a subclass with `call`.")
         else:
             self._set_ends(None)
@@ -166,6 +174,30 @@ class Subclassed(Network):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         (Network if "_structure" in state else Layer).__setstate__(self, state)
+
+
+def _is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("layerkit.")
+
+
+def _refusing_clashes(cls: Any) -> Callable[..., None]:
+    taken = _TAKEN.union(*(vars(base) for base in cls.__mro__ if _is_built_in(base)))
+
+    def assign(self: Any, name: str, value: Any) -> None:
+        if not is_recording() and name in taken and _holds_layers(value):
+            raise AttributeError(
+                f"{type(self).__name__} cannot keep a layer in `{name}`, which lk.Model uses "
+                "itself. Give the attribute another name."
+            )
+        super(cls, self).__setattr__(name, value)
+
+    return assign
+
+
+def _holds_layers(value: Any) -> bool:
+    items = list(value.values()) if isinstance(value, dict) else value
+    items = items if isinstance(items, list | tuple) else [items]
+    return any(isinstance(item, Layer) and not isinstance(item, Loss) for item in items)
 
 
 def _holds_tensors(value: Any) -> bool:

@@ -35,7 +35,7 @@ def restore(model: Model, content: Config, arrays: Mapping[str, Array]) -> None:
         arrays = {name: a for name, a in arrays.items() if not name.startswith("training/")}
     elif isinstance(rate := content["optimizer"]["rate"], float):
         model.optimizer.first_rate = rate
-    assign(parameters | _of_training(model, content), arrays)
+    _assign_to(model, parameters | _of_training(model, content), arrays)
     for layer, state in zip(_owners(model), content["layer_states"], strict=True):
         layer._trainable = bool(state["trainable"])
         for weight, trainable in zip(layer.own_weights(), state["weights_trainable"], strict=True):
@@ -49,7 +49,7 @@ def restore(model: Model, content: Config, arrays: Mapping[str, Array]) -> None:
 
 def take_weights(model: Model, content: Config, arrays: Mapping[str, Array]) -> None:
     """Give any model the weights and their column names, and the rest where it is the same run."""
-    assign(weights_of(model), _within("weights/", arrays))
+    _assign_to(model, weights_of(model), _within("weights/", arrays))
     if not content:
         return
     for name, ports in ("input_columns", "inputs"), ("target_columns", "outputs"):
@@ -118,6 +118,25 @@ def assign(parameters: Mapping[str, Parameter], arrays: Mapping[str, Array]) -> 
         raise ValueError(f"its arrays do not fit the model: {'; '.join(faults[:20])}{more}.")
     for name, parameter in parameters.items():
         parameter.assign(arrays[name])
+
+
+def _assign_to(
+    model: Model, parameters: Mapping[str, Parameter], arrays: Mapping[str, Array]
+) -> None:
+    """`assign`, which also says why a model may have too few weights."""
+    try:
+        assign(parameters, arrays)
+    except ValueError as error:
+        if len(_within("weights/", arrays)) <= len(model.weights):
+            raise
+        weighted = (x for x in model.family()[1:] if type(x).build is not Layer.build)
+        if unbuilt := ", ".join(f"'{layer.name}'" for layer in weighted if not layer.built):
+            advice = f"Not built yet: {unbuilt}. Call each once, or its `build`, before loading."
+        elif model._holds_parts():
+            advice = "Layers must be made in __init__ or build, and not while the model is called."
+        else:
+            raise
+        raise ValueError(f"{error} {advice}") from None
 
 
 def _origin(optimizer: Optimizer) -> Config:

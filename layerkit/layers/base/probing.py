@@ -106,6 +106,11 @@ def probe(layer: Wired, calls: list[Callable[[Any], Any]]) -> list[Any]:
         member._cache_names |= member._cache_dicts
     if len(layer.family()) > len(logs):  # a `build` has made layers, which have theirs to run
         return probe(layer, calls)
+    if len(twin.trainable_weights) > len(layer.trainable_weights):
+        raise TypeError(
+            f"'{layer.name}' makes a layer or a weight while it is called, so a model could "
+            "neither count nor load it. Make it in __init__ or build."
+        )
     return results
 
 
