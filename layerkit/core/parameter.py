@@ -123,7 +123,7 @@ class Parameter(NDArrayOperatorsMixin):
         return function(*mapped(_plain, args), **mapped(_plain, options))
 
     def __getitem__(self, key: Any) -> Any:
-        return self.value[key]
+        return self.value[key].copy()
 
     def __float__(self) -> float:
         return float(self.value)

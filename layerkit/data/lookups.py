@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from layerkit.core import checks
+from layerkit.core.lock import LAYER_LOCK
 from layerkit.core.parameter import Array
-from layerkit.engines.step import LAYER_LOCK
 from layerkit.layers import Layer
 from layerkit.layers.base.tape import Tape
 

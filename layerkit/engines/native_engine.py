@@ -11,9 +11,9 @@ from layerkit.compiler.runtime.executable import Executable, Frame, executable_f
 from layerkit.compiler.schedule.kernels import in_c_order
 from layerkit.compiler.target import current_target
 from layerkit.core.errors import CompileError
+from layerkit.core.lock import LAYER_LOCK
 from layerkit.core.parameter import Array, aligned_zeros
 from layerkit.engines.recording import Recording
-from layerkit.engines.step import LAYER_LOCK
 from layerkit.program.program import DType, Node, supports
 from layerkit.program.tracer import Signature
 

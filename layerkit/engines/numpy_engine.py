@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from layerkit.core.lock import LAYER_LOCK
 from layerkit.core.parameter import Array
-from layerkit.engines.step import LAYER_LOCK, Step
+from layerkit.engines.step import Step
 
 
 # Overflow is reported once, as divergence, and in the same way on both engines.

@@ -11,10 +11,10 @@ from layerkit.callbacks.past import Past
 from layerkit.core import random
 from layerkit.core.config import Config, deserialize, serialize
 from layerkit.core.errors import one_of
+from layerkit.core.lock import LAYER_LOCK
 from layerkit.data.any_examples import arrays_in
 from layerkit.data.inputs import shape_of
 from layerkit.engines.runner import EngineChoice
-from layerkit.engines.step import LAYER_LOCK
 from layerkit.graph.topology import Topology
 from layerkit.layers.base.symbolic import only_or_all
 from layerkit.losses import Loss

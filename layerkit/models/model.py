@@ -11,11 +11,11 @@ from layerkit.callbacks.past import Past
 from layerkit.core import checks
 from layerkit.core.config import Config
 from layerkit.core.errors import one_of, whole_number
+from layerkit.core.lock import LAYER_LOCK
 from layerkit.core.sandbox import is_recording
 from layerkit.data.feed import Rows
 from layerkit.data.sources import is_stream, source_of
 from layerkit.data.streams import x_of
-from layerkit.engines.step import LAYER_LOCK
 from layerkit.layers.base.calling import as_arrays
 from layerkit.layers.base.symbolic import Tensor, listed, only_or_all
 from layerkit.layers.base.tape import Tape, current_tape

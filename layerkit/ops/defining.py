@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from layerkit.core import trees
 from layerkit.core.config import register_op
 from layerkit.core.parameter import Parameter
@@ -21,8 +23,10 @@ def op(function: Callable[..., Any], name: str | None = None) -> Callable[..., A
     def apply(*args: Any, **options: Any) -> Any:
         if any(map(is_tensor, trees.leaves((args, options)))):
             return Lambda(apply, name=next_name(f"{apply.__name__}_op"))(*args, **options)
+        weights = [each for each in trees.leaves((args, options)) if isinstance(each, Parameter)]
         args, options = entering(trees.mapped(_value, (args, options)), may_return=False)
-        return function(*args, **options)
+        result = function(*args, **options)
+        return trees.mapped(functools.partial(_apart, weights), result) if weights else result
 
     apply.__name__ = apply.__qualname__ = name or function.__name__
     apply.__module__ = "layerkit.ops"
@@ -32,3 +36,11 @@ def op(function: Callable[..., Any], name: str | None = None) -> Callable[..., A
 
 def _value(thing: Any) -> Any:
     return thing.value if isinstance(thing, Parameter) else thing
+
+
+def _apart(weights: list[Parameter], result: Any) -> Any:
+    """A result must not change when a weight later does."""
+    is_view = type(result) is np.ndarray and any(
+        np.may_share_memory(result, weight.array) for weight in weights
+    )
+    return result.copy() if is_view else result

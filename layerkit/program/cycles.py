@@ -42,11 +42,13 @@ def loops_together(
     for item in items:
         blocks[key[item]].append(item)
     done: dict[object, None] = {}
-    pending = list(blocks)[::-1]
+    pending, opened = list(blocks)[::-1], set[object]()
     while pending:
         block = pending[-1]
         needed = dict.fromkeys(key[each] for item in blocks[block] for each in needs(item))
         if missing := [each for each in needed if each not in done and each != block]:
+            assert block not in opened, "a loop needs something that needs it"
+            opened.add(block)
             pending += missing[::-1]
         else:
             done[pending.pop()] = None

@@ -93,7 +93,7 @@ def escape(array: StandIn, advice: str = _TAKEN) -> None:
 def entering(arguments: Any, may_return: bool = True) -> Any:
     """Return arguments for a followed operation, with the stand-ins of watched plain arrays.
 
-    Plain numbers that come in after an escape may be made from it, unless they are round.
+    Plain numbers that come in after an escape may be made from it, but for round Python floats.
     """
     if not (scope := SCOPE.get()) or not scope.escapes:
         return arguments
@@ -104,9 +104,7 @@ def entering(arguments: Any, may_return: bool = True) -> Any:
 
 
 def _may_be_computed(thing: Any) -> bool:
-    if isinstance(thing, StandIn) or not isinstance(thing, float | np.floating | np.ndarray):
-        return False
-    first = np.ravel(thing)[:1]
-    if first.dtype.kind != "f" or not first.size:
-        return False
-    return bool(np.any(thing != first) or first.dtype.type(f"{first[0]:.4g}") != first)
+    if type(thing) is float:
+        return float(f"{thing:.4g}") != thing
+    is_plain = isinstance(thing, np.floating | np.ndarray) and not isinstance(thing, StandIn)
+    return is_plain and thing.dtype.kind == "f"

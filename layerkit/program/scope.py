@@ -27,6 +27,7 @@ class Scope:
     Attributes:
         depth: The same, together with the scopes around it.
         escapes: Arrays whose values were taken out, each with the line that did so.
+        sources: While it makes gradients, what they are for.
         aliases: By id, the plain arrays that were watched, with their stand-ins.
         returns: For each time that such values may have come back, the count of escapes by then.
     """
@@ -37,6 +38,7 @@ class Scope:
         self.escapes: list[tuple[Node, str]] = []
         self.returns: list[tuple[int, int]] = []
         self.aliases: dict[int, tuple[Any, StandIn]] = {}
+        self.sources: Collection[Node | Parameter | None] = ()
         self._spans: list[tuple[int, float]] = []
         self._tokens: list[Any] = []
         self._read: dict[Parameter, StandIn] = {}
@@ -96,7 +98,8 @@ class Scope:
         for node, line in self.escapes[:count]:
             if depending([node], is_source, self.covers):
                 raise NoGradientError(f"No gradient passes through {line}")
-        with Scope():
+        with Scope() as inner:
+            inner.sources = sources
             shares: dict[Any, list[Node]] = defaultdict(list)
             for node, dy in gradients(seeds, is_source, self.covers).items():
                 shares[node.detail if node.op == "stopped" and node.detail else node].append(dy)

@@ -9,8 +9,8 @@ import numpy as np
 
 from layerkit.core import random, trees
 from layerkit.core.config import Config, custom_object_scope, deserialize, serialize, sharing
+from layerkit.core.lock import LAYER_LOCK
 from layerkit.core.parameter import Array
-from layerkit.engines.step import LAYER_LOCK
 from layerkit.models import ends, settings
 from layerkit.models.model import Model
 from layerkit.saving import archive, building, state, version_1

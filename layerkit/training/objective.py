@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from layerkit.core.errors import NoGradientError
+from layerkit.core.lock import LAYER_LOCK
 from layerkit.core.parameter import Array
 from layerkit.core.sandbox import seen
 from layerkit.engines.cost import Cost
 from layerkit.engines.runner import Runner
-from layerkit.engines.step import LAYER_LOCK, Step
+from layerkit.engines.step import Step
 from layerkit.graph.endings import refuse_squashing_twice
 from layerkit.graph.graph import Gradients, Graph, Pass
 from layerkit.graph.topology import Ports

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from layerkit.core.lock import LAYER_LOCK
 from layerkit.core.parameter import READER, Array, Parameter
-from layerkit.engines.step import LAYER_LOCK
 
 
 def rehearse(step: Callable[[list[Array]], Any], batch: list[Array]) -> dict[Parameter, bool]:

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -187,3 +188,68 @@ def test_misuse_is_named():
         tape.gradient(y, w)
     with pytest.raises(ValueError, match="No weight has a gradient"):
         lk.optimizers.SGD().apply_gradients([(None, w)])
+
+
+def test_watching_again_keeps_the_earlier_uses():
+    x = ops.convert_to_tensor([1.0, 2.0])
+    with lk.GradientTape(persistent=True) as outer:
+        outer.watch(x)
+        cube = x**3
+        early = cube * cube
+        with lk.GradientTape() as inner:
+            inner.watch([x, cube])
+            square = x * x
+        loss = cube + inner.gradient(square, x)
+        late = early + cube
+    assert outer.gradient(loss, x).tolist() == [5, 14]
+    assert outer.gradient(late, cube).tolist() == [3, 17]
+
+
+def test_a_watched_array_stands_for_its_value_before_a_write():
+    x = ops.convert_to_tensor([1.0, 2.0])
+    for expected in [3, 5], [5, 13]:
+        with lk.GradientTape() as tape:
+            tape.watch(x)
+            h = x
+            h += x * x
+            loss = ops.sum(h)
+        assert tape.gradient(loss, x).tolist() == expected
+
+
+def test_probabilities_get_their_gradient_from_a_crossentropy():
+    layer, y = layers.Dense(1, "sigmoid"), np.float32([[1], [0]])
+    with lk.GradientTape() as tape:
+        p = layer(np.float32([[1], [-2]]))
+        loss = lk.losses.BinaryCrossentropy()(y, p) + ops.sum(p)
+    dp, p = tape.gradient(loss, p), p.numpy()
+    np.testing.assert_allclose(dp, 1 + (p - y) / (p * (1 - p)) / 2, rtol=1e-5)
+
+
+def test_threads_may_share_a_model():
+    model = lk.Sequential([lk.Input((4,)), layers.Dense(8, "tanh"), layers.Dense(1)])
+    batches = np.random.default_rng(0).normal(size=(200, 3, 4))
+
+    def gradient(x):
+        with lk.GradientTape() as tape:
+            loss = ops.sum(model(x) ** 2)
+        return tape.gradient(loss, model.weights[0]).numpy()
+
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(gradient, batches))
+    np.testing.assert_array_equal(together, list(map(gradient, batches)))
+
+
+@pytest.mark.parametrize("take", [ops.stop_gradient, ops.transpose, lambda weight: weight[:]])
+def test_what_is_taken_from_a_weight_keeps_its_values(take):
+    weight = lk.Variable([1.0, 2.0])
+    before = take(weight)
+    weight.assign([0, 0])
+    assert before.tolist() == [1, 2]
+
+
+def test_a_round_result_of_numpy_does_not_hide_a_lost_gradient():
+    weight = lk.Variable([1.0, 2.0])
+    with lk.GradientTape() as tape:
+        loss = ops.sum(weight) + np.mean([weight[0] ** 2, weight[1] ** 2])
+    with pytest.raises(lk.NoGradientError, match="plain numbers"):
+        tape.gradient(loss, weight)

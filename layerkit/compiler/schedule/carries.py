@@ -36,11 +36,13 @@ def lower_carries(roots: list[Node]) -> tuple[list[Node], dict[Node, Steps]]:
         writes += [started, filled]
 
     def read(node: Node, reader: Node) -> Node:
+        is_inside = reader in loop and loop[reader] is loop.get(node)
         if node in finished:
-            is_inside = reader in loop and loop[reader] is loop.get(node)
             return node if is_inside else finished[node]
         if node.op == "view":
-            return view(read(node.args[0], reader), node.detail, node.shape)
+            node = view(read(node.args[0], reader), node.detail, node.shape)
+            if is_inside and node.op == "view":
+                loop[node] = loop[reader]
         return node
 
     for node in (each for each in nodes + writes if writes and each.op != "view"):

@@ -8,7 +8,6 @@ layer's product, and the optimizer's update at the end of the weight gradient's.
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import combinations
 
 from layerkit.compiler.elementary import FORMULAS, expand
 from layerkit.compiler.loops import Port
@@ -27,7 +26,7 @@ from layerkit.compiler.schedule.kernels import (
 from layerkit.compiler.schedule.order import downstream, in_place_order
 from layerkit.program.cycles import loops_together
 from layerkit.program.indexing import IndexMap, compose, identity, picking
-from layerkit.program.program import Node, Program, in_order, rewrite, uniform_value
+from layerkit.program.program import Node, Program, in_order, rewrite
 
 # A reduction's term is repeated for each register of a tile, so it has to stay small.
 MOST_INLINED = 6

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+from layerkit.core.lock import LAYER_LOCK
 from layerkit.core.sandbox import is_recording
 from layerkit.layers.base.own_backward import OwnBackward
 from layerkit.layers.base.tape import Method, Tape, current_tape
@@ -37,7 +38,8 @@ class Following(Tape):
         return super().__enter__()
 
     def __exit__(self, *error: object) -> None:
-        super().__exit__(*error)
+        with LAYER_LOCK:  # it releases the caches, which another thread may be using
+            super().__exit__(*error)
         self.scope.__exit__()
 
     def run(self, layer: Any, method: Method, args: Any, options: Any) -> Any:
@@ -58,10 +60,11 @@ class Following(Tape):
         if (is_outermost := self.running is None) and self.added:
             family = layer.family()
             self.added[:] = [each for each in self.added if each.layer not in family]
-        if backward:
-            y = OwnBackward(self, layer, forward, backward)(*args, **options)
-        else:
-            y = self.run(layer, forward, args, options)
+        with LAYER_LOCK:
+            if backward:
+                y = OwnBackward(self, layer, forward, backward)(*args, **options)
+            else:
+                y = self.run(layer, forward, args, options)
         if is_outermost and not is_recording():
             object.__setattr__(layer, "_last_added", list(self.added))
         return y

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from layerkit.core import trees
+from layerkit.core.lock import LAYER_LOCK
 from layerkit.core.parameter import Parameter
 from layerkit.core.sandbox import trusted
 from layerkit.layers.base.following import Following
@@ -43,6 +44,7 @@ class GradientTape:
         self.persistent = persistent
         self._following: Following | None = None
         self._is_spent = False
+        self._watched: dict[int, tuple[Any, Node | Parameter]] = {}
 
     def __enter__(self) -> Self:
         self._following = self._following or Following(2 if self.persistent else 1)
@@ -70,9 +72,20 @@ class GradientTape:
             self._following.scope.aliases[id(array)] = array, followed  # type: ignore[union-attr]
             escape(followed, f"Arithmetic on a plain array cannot be followed. {_CONVERT}")
             return followed
-        if isinstance(_source(array), Node):
-            array.memory, array.where = Memory(marked("watched", array.node)), None
+        if isinstance(_source(array), Node) and not _is_watched(array):
+            array.memory, array.where = _Watched(array.node), None
+        self._watched[id(array)] = array, self._key(array)
         return array
+
+    def _key(self, source: Any) -> Node | Parameter:
+        """A source stands for the value that it had when this tape first watched it."""
+        assert self._following
+        if id(source) in self._watched:
+            return self._watched[id(source)][1]
+        if isinstance(key := _source(source), Node) and _is_watched(source):
+            (before,) = key.args  # if it was made in the block, its earlier uses count too
+            return before if before.op != "view" and self._following.scope.covers(before) else key
+        return key
 
     def gradient(self, target: Any, sources: Any, output_gradients: Any = None) -> Any:
         """Return the gradient of the sum of the target, nested as the sources are.
@@ -89,7 +102,7 @@ class GradientTape:
             )
         scope = self._following.scope
         form, wanted = trees.split(sources, lambda leaf: True)
-        keys = [_source(scope.aliases.get(id(each), (each, each))[1]) for each in wanted]
+        keys = [self._key(scope.aliases.get(id(each), (each, each))[1]) for each in wanted]
         targets = list(map(_target, trees.leaves(target)))
         if any(isinstance(key, Node) and key.op == "view" for key in keys):
             raise ValueError(
@@ -103,10 +116,22 @@ class GradientTape:
             for node, factor in zip(targets, factors, strict=True)
             if node.dtype.kind == "f"
         ]
-        found = scope.gradients(seeds, set(keys))
+        with LAYER_LOCK:
+            found = scope.gradients(seeds, set(keys))
         if not self.persistent:
+            self._watched.clear()
             self._is_spent, self._following = True, self._following if scope.is_entered else None
         return trees.filled(form, [_result(found.get(key)) for key in keys])
+
+
+class _Watched(Memory):
+    def __init__(self, node: Node) -> None:
+        self.mark = marked("watched", node)
+        super().__init__(self.mark)
+
+
+def _is_watched(array: StandIn) -> bool:
+    return isinstance(array.memory, _Watched) and array.node is array.memory.mark
 
 
 def _target(target: Any) -> Node:

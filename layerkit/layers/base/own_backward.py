@@ -96,6 +96,7 @@ class OwnBackward:
         layer, tape, fixed = self.layer, self.tape, self.layer._fixed_arguments
         count = len(self.sources) - len(self.weights)
         pairs, rest = self._at_outputs(given)
+        asked = SCOPE.get().sources  # type: ignore[union-attr]
         before = {weight: weight._grad for weight in self.weights}
         try:
             for weight in self.weights:
@@ -110,7 +111,7 @@ class OwnBackward:
                 needs_dx, packed = any(wanted[fixed:count]), trees.filled(self.result, dy)
                 dx = tape.backward(tape.calls[0], self.backward, (packed,), needs_dx)
                 found = self._at_inputs(
-                    in_order_of(self.form, self.forward, dx) if needs_dx else [], wanted
+                    in_order_of(self.form, self.forward, dx) if needs_dx else [], wanted, asked
                 )
                 found += [weight._grad for weight in self.weights]
         finally:
@@ -139,7 +140,7 @@ class OwnBackward:
                 pairs.append((dy or lift(np.zeros_like(StandIn(y))).node, None))
         return pairs, (gradient for _, gradient in rest)
 
-    def _at_inputs(self, dx: list[Any], wanted: list[bool]) -> list[Any]:
+    def _at_inputs(self, dx: list[Any], wanted: list[bool], asked: Any) -> list[Any]:
         """Return the gradient for each input, and then for the logits behind them."""
         dx = [None] * self.layer._fixed_arguments + dx
         dx += [None] * (len(self.inputs) - len(dx))
@@ -153,7 +154,8 @@ class OwnBackward:
             ):
                 raise misshapen(self.layer, self.inputs, dx)
             if found:
-                of_logits.append(self.tape.logits.gradient_behind(dx[number]))
+                shortcut = self.tape.logits.gradient_behind(dx[number])
+                of_logits.append(None if _shows(node, asked) else shortcut)
                 dx[number] = dx[number] if of_logits[-1] is None else None
         return dx + of_logits
 
@@ -167,6 +169,11 @@ class OwnBackward:
                 return self.forward(*args, **options)
 
         return pull_back(forward, self.inputs[number], dy)
+
+
+def _shows(node: Node, sources: Any) -> bool:
+    """Whether it is a source or a view of one, so that its gradient may not go around it."""
+    return node in sources or (node.op in ("view", "reshape") and _shows(node.args[0], sources))
 
 
 def misshapen(layer: Any, inputs: Sequence[Any], dx: Sequence[Any]) -> ValueError:
