@@ -6,11 +6,13 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from layerkit.core import trees
+from layerkit.core.sandbox import trusted
 from layerkit.layers.base import restoring
 from layerkit.layers.base.symbolic import Tensor, is_tensor, only_or_all
 from layerkit.layers.base.tape import Tape, is_array
@@ -22,6 +24,14 @@ if TYPE_CHECKING:
 Log = list[dict[Any, bool]]  # for each call, whether each attribute's first access was a write
 
 FREE_SIZES = 48, 96  # tried for an axis of any length
+
+_PROBING: ContextVar[bool] = ContextVar("probing", default=False)
+
+
+@trusted
+def is_probing() -> bool:
+    """Whether layers are running on made-up input, whose number of rows means nothing."""
+    return _PROBING.get()
 
 
 def results(layer: Wired, args: Any, options: Any) -> Any:
@@ -88,8 +98,12 @@ def probe(layer: Wired, calls: list[Callable[[Any], Any]]) -> list[Any]:
     for call in calls:
         for _, log in logs:
             log.append({})
-        with np.errstate(all="ignore"), Tape(for_backward=False, releases=False):
-            results.append(call(twin))
+        token = _PROBING.set(True)
+        try:
+            with np.errstate(all="ignore"), Tape(for_backward=False, releases=False):
+                results.append(call(twin))
+        finally:
+            _PROBING.reset(token)
     if budget:
         budget.weights = weights  # those of the copy's sublayers are not the file's
     for member, log in logs:
