@@ -7,7 +7,7 @@ from typing import Any
 
 from layerkit.core import trees
 from layerkit.core.trees import HOLE
-from layerkit.layers import Input, InputLayer, Layer
+from layerkit.layers import RNN, Input, InputLayer, Layer
 from layerkit.layers.base.symbolic import Application, Tensor, listed
 
 
@@ -77,6 +77,17 @@ class Topology:
         for name, count in Counter(layer.name for layer in self.layers).items():
             if count > 1:
                 raise ValueError(f"{count} layers are named '{name}'. Give each its own name.")
+        self._size_stateful_layers()
+
+    def _size_stateful_layers(self) -> None:
+        """Tell them the batch size, if an input has one."""
+        sizes = {size for tensor in self.inputs.tensors if (size := _batch_size(tensor))}
+        if len(sizes) > 1:
+            raise ValueError(f"The inputs have different batch sizes: {sorted(sizes)}.")
+        for size in sizes:
+            for member in (member for layer in self.layers for member in layer.family()):
+                if isinstance(member, RNN) and member.stateful:
+                    member.keep_states_for(size)
 
     def _search(self, arrange: Arrangement) -> tuple[list[Application], list[Layer]]:
         """Walk depth first from the outputs, with a stack, so that depth has no limit."""
@@ -136,6 +147,7 @@ class Topology:
         return {
             "inputs": [
                 {"shape": list(tensor.shape[1:]), "dtype": tensor.dtype, "name": tensor.name}
+                | ({"batch_size": size} if (size := _batch_size(tensor)) else {})
                 for tensor in self.inputs.tensors
             ],
             "input_keys": self.inputs.keys,
@@ -172,6 +184,11 @@ def rebuild(description: Mapping[str, Any]) -> tuple[Any, ...]:
     kinds = [OrderedDict if flag else dict for flag in description.get("ordered_dicts", (0, 0))]
     keys = description["input_keys"], description["output_keys"]
     return tuple(map(_keyed, kinds, keys, (inputs, outputs)))
+
+
+def _batch_size(tensor: Tensor) -> int | None:
+    layer = tensor.application.layer
+    return layer.batch_size if isinstance(layer, InputLayer) else None
 
 
 def _is_plain(application: Application) -> bool:

@@ -15,7 +15,11 @@ from layerkit.layers.activations import (
     Softplus,
     Tanh,
 )
+from layerkit.layers.any_cell import StackedRNNCells
+from layerkit.layers.attention import AdditiveAttention, Attention
 from layerkit.layers.base.calling import ByName
+from layerkit.layers.bidirectional import Bidirectional
+from layerkit.layers.cells import GRUCell, LSTMCell, SimpleRNNCell
 from layerkit.layers.convolution import Conv1D, Conv2D
 from layerkit.layers.dense import Dense
 from layerkit.layers.dropout import Dropout
@@ -37,6 +41,7 @@ from layerkit.layers.merging import (
     multiply,
     subtract,
 )
+from layerkit.layers.multi_head_attention import MultiHeadAttention
 from layerkit.layers.normalization import BatchNormalization, LayerNormalization
 from layerkit.layers.padding import ZeroPadding1D, ZeroPadding2D
 from layerkit.layers.pooling import (
@@ -50,7 +55,10 @@ from layerkit.layers.pooling import (
     MaxPooling2D,
 )
 from layerkit.layers.preprocessing import Normalization, Rescaling
-from layerkit.layers.reshaping import Flatten, Reshape
+from layerkit.layers.recurrent import GRU, LSTM, SimpleRNN
+from layerkit.layers.reshaping import Flatten, RepeatVector, Reshape
+from layerkit.layers.rnn import RNN
+from layerkit.layers.time_distributed import TimeDistributed
 
 # Keras has these shorter names too.
 MaxPool1D = MaxPooling1D
@@ -65,15 +73,21 @@ GlobalAvgPool2D = GlobalAveragePooling2D
 __all__ = [
     "ELU",
     "GELU",
+    "GRU",
+    "LSTM",
+    "RNN",
     "SELU",
     "Activation",
     "Add",
+    "AdditiveAttention",
+    "Attention",
     "Average",
     "AveragePooling1D",
     "AveragePooling2D",
     "AvgPool1D",
     "AvgPool2D",
     "BatchNormalization",
+    "Bidirectional",
     "ByName",
     "Concatenate",
     "Conv1D",
@@ -84,6 +98,7 @@ __all__ = [
     "Embedding",
     "Exponential",
     "Flatten",
+    "GRUCell",
     "GlobalAveragePooling1D",
     "GlobalAveragePooling2D",
     "GlobalAvgPool1D",
@@ -95,6 +110,7 @@ __all__ = [
     "Identity",
     "Input",
     "InputLayer",
+    "LSTMCell",
     "Lambda",
     "Layer",
     "LayerNormalization",
@@ -103,17 +119,23 @@ __all__ = [
     "MaxPool2D",
     "MaxPooling1D",
     "MaxPooling2D",
+    "MultiHeadAttention",
     "Multiply",
     "Normalization",
     "ReLU",
+    "RepeatVector",
     "Rescaling",
     "Reshape",
     "SiLU",
     "Sigmoid",
+    "SimpleRNN",
+    "SimpleRNNCell",
     "Softmax",
     "Softplus",
+    "StackedRNNCells",
     "Subtract",
     "Tanh",
+    "TimeDistributed",
     "ZeroPadding1D",
     "ZeroPadding2D",
     "add",

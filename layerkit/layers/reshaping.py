@@ -3,6 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from layerkit.core.einsum import einsum
+from layerkit.core.errors import whole_number
 from layerkit.core.parameter import Array
 from layerkit.layers.layer import Layer
 
@@ -29,3 +33,24 @@ class Flatten(Reshape):
 
     def __init__(self, **options: Any) -> None:
         super().__init__((-1,), **options)
+
+
+class RepeatVector(Layer):
+    """(batch, features) to (batch, n, features): the same vector at each of n steps."""
+
+    supports_masking = True
+
+    def __init__(self, n: int, **options: Any) -> None:
+        super().__init__(**options)
+        self.n = whole_number("n", n)
+
+    def forward(self, x: Array, training: bool = False) -> Any:
+        if x.ndim != 2:
+            raise ValueError(f"RepeatVector takes (batch, features), not {x.shape}.")
+        return np.broadcast_to(x[:, None], (len(x), self.n, x.shape[1])).copy()
+
+    def backward(self, dy: Array) -> Any:
+        return einsum("bti->bi", dy)
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> None:
+        """Return no mask, since every step is real."""

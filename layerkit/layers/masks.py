@@ -1,0 +1,17 @@
+"""Masks, which are true at the real steps of a sequence and false at its padding."""
+
+from typing import Any
+
+from layerkit.core.parameter import Array
+
+
+def as_mask(name: str, mask: Any, shape: tuple[int, ...]) -> Array:
+    """Return booleans, since a model casts its inputs to floats. An axis of 1 is broadcast."""
+    if not hasattr(mask, "shape"):
+        raise TypeError(f"`{name}` must be an array, not a {type(mask).__name__}.")
+    if mask.ndim != len(shape) or any(
+        size not in (1, due) for size, due in zip(mask.shape, shape, strict=True)
+    ):
+        raise ValueError(f"`{name}` must have the shape {shape}, not {mask.shape}.")
+    booleans: Array = mask if mask.dtype.kind == "b" else mask != 0
+    return booleans
