@@ -69,7 +69,7 @@ class Recurrent(RNN):
             dy = np.where(self.real, dy, 0) if self._zeroes_padding() else dy
         else:
             if self._zeroes_padding():
-                dy = np.where(self.real[0 if self.go_backwards else -1], dy, 0)  # type: ignore[index]
+                dy = np.where(self.real[0 if self.go_backwards else -1], dy, 0)
             d_states[0], dy = d_states[0] + dy, None
 
         def step(d_after: list[Array], inputs: Any) -> Any:

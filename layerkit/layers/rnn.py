@@ -1,5 +1,6 @@
 """A cell, run over the steps of a sequence."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ class RNN(Wrapper):
     ) -> None:
         super().__init__(**options)
         is_stack = isinstance(cell, list | tuple)
-        self.cell = any_cell.StackedRNNCells(cell) if is_stack else any_cell.checked(cell)
+        self.cell: Any = any_cell.StackedRNNCells(cell) if is_stack else any_cell.checked(cell)
         self.return_sequences, self.return_state = return_sequences, return_state
         self.go_backwards, self.stateful, self.unroll = go_backwards, stateful, unroll
         self.zero_output_for_mask = zero_output_for_mask
@@ -67,7 +68,8 @@ class RNN(Wrapper):
         self, sequences: Array, initial_state: Any = None, mask: Any = None, training: bool = False
     ) -> Any:
         self.require_sequences(sequences.shape)
-        self.x, self.real, self.training = np.swapaxes(sequences, 0, 1), None, training
+        self.real: Any = None
+        self.x, self.training = np.swapaxes(sequences, 0, 1), training
         if mask is not None:
             mask = as_mask("mask", mask, sequences.shape[:2])
             self.real = np.broadcast_to(mask, sequences.shape[:2]).T[:, :, None]
@@ -150,6 +152,12 @@ class RNN(Wrapper):
         super()._set_dtype(dtype)
         for state in self.states:
             state.move_to(state.array.astype(dtype))
+
+
+def stateful_rows(layers: Iterable[Any]) -> int | None:
+    """Return the batch size that a stateful layer among or inside these demands, if one does."""
+    members = (member for layer in layers for member in layer.family())
+    return next((m.batch_size for m in members if isinstance(m, RNN) and m.batch_size), None)
 
 
 def where_real(real: Array, at_steps: Any, at_padding: Any) -> Any:
