@@ -16,6 +16,7 @@ from layerkit.engines.step import Step
 from layerkit.graph.graph import Graph
 from layerkit.graph.topology import Topology
 from layerkit.layers.base.tape import Tape
+from layerkit.layers.rnn import stateful_rows
 
 
 class Predictor:
@@ -30,6 +31,7 @@ class Predictor:
         self.graph, self.outputs = graph, topology.outputs
         self.reader = InputReader(topology.inputs, graph, widen)
         self.roomy_batch = 256 if graph.widest() <= 2048 and not graph.is_derived else 32
+        self.roomy_batch = stateful_rows(graph.layers) or self.roomy_batch
         guess = Cost.of_graph(graph, trains=False)
         self.runner = Runner(
             Step(self._predict if graph.is_derived else graph.predict), engine, "prediction", guess
