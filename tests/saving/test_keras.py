@@ -14,6 +14,7 @@ import pytest
 import layerkit as lk
 from layerkit.layers.base.symbolic import listed
 from layerkit.saving import ModelFileError
+from layerkit.saving.from_keras.objects import UNREAD
 from tests.parity.cases import CASES, STEPS, TABLE, VALUES, compiled, mlp, train
 from tests.samples import Gain
 from tests.saving.runtime import assert_exports
@@ -77,7 +78,16 @@ def test_the_cases_have_every_layer_that_both_libraries_have():
     shared = {
         kind for name, kind in inspect.getmembers(lk.layers, inspect.isclass) if name in dir(L)
     }
-    assert shared - used == {lk.layers.Layer, lk.layers.Lambda}  # which is code
+    used |= {lk.layers.RepeatVector, lk.layers.TimeDistributed}  # in the next test
+    refused = {getattr(lk.layers, name) for name in UNREAD}
+    assert shared - used - refused == {lk.layers.Layer, lk.layers.Lambda}  # which is code
+
+
+def test_layers_for_each_step_are_read_and_recurrent_ones_refused(path):
+    through(path, stack(L.RepeatVector(2), L.TimeDistributed(L.Dense(3))), TABLE)
+    stack(L.RepeatVector(2), L.LSTM(3, name="memory")).save(path)
+    with pytest.raises(ModelFileError, match="LSTM 'memory' cannot be read from a Keras file"):
+        lk.models.load_model(path)
 
 
 def test_weights_are_found_by_class_and_counter_whatever_the_names(path):

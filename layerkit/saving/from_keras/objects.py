@@ -30,6 +30,13 @@ HARMLESS = {
 # These change no result, or act only together with a setting above.
 IRRELEVANT = {"name", "dtype", "autocast", "synchronized", "ema_momentum", "renorm_momentum"}
 
+# Keras files these layers' weights, or records their calls, in forms that are not read.
+UNREAD = {
+    *("RNN", "SimpleRNN", "LSTM", "GRU", "Bidirectional"),
+    *("SimpleRNNCell", "LSTMCell", "GRUCell", "StackedRNNCells"),
+    *("Attention", "AdditiveAttention", "MultiHeadAttention"),
+}
+
 
 def label(described: Config) -> str:
     """Return how an error names an object."""
@@ -58,6 +65,11 @@ def look_up(described: Config, custom_objects: Mapping[str, Any]) -> Any:
         raise ValueError(
             f"{label(described)} is not part of Keras. Write it for layerkit, and pass "
             f"custom_objects={{'{name}': ...}}."
+        )
+    if name in UNREAD:
+        raise ValueError(
+            f"{label(described)} cannot be read from a Keras file. Build the same model with "
+            "layerkit, and give its `set_weights` the result of Keras's `get_weights`."
         )
     found = getattr(MODULES.get(described["module"]), name, None)
     if not (isinstance(found, type) and issubclass(found, Configurable)):
