@@ -1,12 +1,14 @@
 """How to build each built-in layer and loss: one line a class. The contract test needs them all."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hypothesis import strategies as st
 
 from layerkit import layers, losses, ops
 from layerkit.layers import Layer, activations
+from layerkit.testing.adapters import Attending, Stepping
 
 
 @dataclass(frozen=True)
@@ -17,12 +19,16 @@ class Entry:
         rank: The number of axes, with the batch, or None for any.
         merges: Whether it takes a list of inputs.
         mixes_rows: Whether, in training, a row's output depends on the other rows.
+        adapter: For a layer with several arguments, what makes a layer of one input from it.
+        chains: Whether random models may hold it.
     """
 
     arguments: dict[str, st.SearchStrategy[Any]]
     rank: int | None
     merges: bool
     mixes_rows: bool
+    adapter: Callable[[Layer], Layer] | None = None
+    chains: bool = True
 
 
 def entry(
@@ -31,6 +37,15 @@ def entry(
     """Make an entry from a list of choices for each argument, with the simplest first."""
     arguments = {name: st.sampled_from(values) for name, values in choices.items()}
     return Entry(arguments, rank, merges, mixes_rows)
+
+
+def sequential(rank: int, adapter: Callable[[Layer], Layer] | None = None, **choices: Any) -> Entry:
+    """Make an entry for a layer of sequences. A choice that is a function makes a new argument."""
+    arguments = {
+        name: st.sampled_from(values).map(lambda value: value() if callable(value) else value)
+        for name, values in choices.items()
+    }
+    return replace(entry(rank), arguments=arguments, adapter=adapter, chains=False)
 
 
 Choices = dict[str, Any]
@@ -45,6 +60,25 @@ _SIZES_1D, _SIZES_2D = [1, 2, 3], [1, 2, (2, 3), (3, 1)]
 _POOL_1D: Choices = {"pool_size": [2, 1, 3], "strides": [None, *_SIZES_1D], "padding": _PADDINGS}
 _POOL_2D: Choices = {"pool_size": _SIZES_2D, "strides": [None, *_SIZES_2D], "padding": _PADDINGS}
 _CROSSENTROPY: Choices = {"from_logits": _FLAG, "label_smoothing": [0.0, 0.2]}
+_CELL: Choices = {"units": [2, 1, 3], "activation": ["tanh", "elu"], "use_bias": _FLAG}
+_CELL |= {"dropout": [0.0, 0.3], "recurrent_dropout": [0.0, 0.3]}
+_GATED: Choices = {"recurrent_activation": ["sigmoid", "softmax"], **_CELL}
+_LOOP: Choices = {"return_sequences": _FLAG, "go_backwards": [False, True]}
+_CELLS = [
+    lambda: layers.GRUCell(2, dropout=0.3),
+    lambda: [layers.LSTMCell(2, recurrent_dropout=0.3), layers.SimpleRNNCell(3)],
+]
+_DIRECTED = [
+    lambda: layers.LSTM(2),
+    lambda: layers.GRU(2, dropout=0.3, return_sequences=True),
+    lambda: layers.RNN(layers.SimpleRNNCell(2), return_sequences=True),
+]
+_PER_STEP = [
+    lambda: layers.Dense(2, "softmax"),
+    lambda: layers.LayerNormalization(axis=1),
+    lambda: layers.Lambda(ops.sin),
+]
+_ATTENTION: Choices = {"use_scale": _FLAG, "dropout": [0.0, 0.3]}
 
 CATALOG: dict[type[Layer], Entry] = {
     layers.Identity: entry(),
@@ -92,6 +126,31 @@ CATALOG: dict[type[Layer], Entry] = {
     layers.GlobalAveragePooling2D: entry(4, keepdims=_FLAG),
     layers.ZeroPadding1D: entry(3, padding=[1, (0, 2), (2, 0)]),
     layers.ZeroPadding2D: entry(4, padding=[1, (0, 2), ((1, 0), (2, 3))]),
+    layers.SimpleRNNCell: sequential(2, Stepping, **_CELL),
+    layers.LSTMCell: sequential(2, Stepping, **_GATED),
+    layers.GRUCell: sequential(2, Stepping, reset_after=_FLAG, **_GATED),
+    layers.StackedRNNCells: sequential(2, Stepping, cells=_CELLS[1:]),
+    layers.RNN: sequential(3, cell=_CELLS, **_LOOP),
+    layers.SimpleRNN: sequential(3, **_CELL, **_LOOP),
+    layers.LSTM: sequential(3, **_GATED, **_LOOP),
+    layers.GRU: sequential(3, reset_after=_FLAG, **_GATED, **_LOOP),
+    layers.Bidirectional: sequential(
+        3, layer=_DIRECTED, merge_mode=["concat", "sum", "mul", "ave"]
+    ),
+    layers.TimeDistributed: sequential(3, layer=_PER_STEP),
+    layers.RepeatVector: sequential(2, n=[2, 1, 3]),
+    layers.Attention: sequential(3, Attending, score_mode=["dot", "concat"], **_ATTENTION),
+    layers.AdditiveAttention: sequential(3, Attending, **_ATTENTION),
+    layers.MultiHeadAttention: sequential(
+        3,
+        Attending,
+        num_heads=[2, 1],
+        key_dim=[2, 3],
+        value_dim=[None, 1],
+        dropout=[0.0, 0.3],
+        use_bias=_FLAG,
+        output_shape=[None, 2, (2, 3)],
+    ),
     losses.MeanSquaredError: entry(),
     losses.MeanAbsoluteError: entry(),
     losses.Huber: entry(delta=[1.0, 0.2]),

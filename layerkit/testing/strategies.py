@@ -106,11 +106,15 @@ def loss_batches(
 
 @st.composite
 def layers(draw: st.DrawFn, kinds: Sequence[type[Layer]] | None = None) -> Layer:
-    """A new built-in layer with drawn options. By default, any that takes one batch of numbers."""
+    """A new built-in layer with drawn options. By default, any that takes one batch of numbers.
+
+    A cell or an attention layer comes inside a layer that makes its arguments from one batch.
+    """
     kind = draw(st.sampled_from(_chainable() if kinds is None else kinds))
     arguments = draw(st.fixed_dictionaries(CATALOG[kind].arguments))
     with random.isolated(draw(seeds)):
-        return kind(**arguments)
+        layer, adapter = kind(**arguments), CATALOG[kind].adapter
+        return adapter(layer) if adapter else layer
 
 
 def losses() -> st.SearchStrategy[Layer]:
@@ -177,7 +181,8 @@ def _chainable(rank: int | None = None) -> list[type[Layer]]:
     return [
         kind
         for kind, entry in CATALOG.items()
-        if not (entry.merges or issubclass(kind, Loss | Embedding))
+        if entry.chains
+        and not (entry.merges or issubclass(kind, Loss | Embedding))
         and (rank is None or entry.rank in (None, rank))
     ]
 

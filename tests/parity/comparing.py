@@ -8,10 +8,11 @@ import pytest
 import layerkit as lk
 from tests.parity.cases import CASES, compiled, train
 from tests.parity.own_code import OWN_CODE
+from tests.parity.sequence_cases import SEQUENCE_CASES
 
 keras = pytest.importorskip("keras")
 
-EVERY_CASE = CASES | OWN_CODE
+EVERY_CASE = CASES | OWN_CODE | SEQUENCE_CASES
 TOLERANCE = {"rtol": 2e-5, "atol": 2e-6}
 
 

@@ -52,6 +52,9 @@ def check_contract(kind, **options):
         rng = np.random.default_rng(0)
         check_gradients(kind(), [rng.normal(size=(2, 2, 300)), rng.normal(size=(2, 300))])
     shapes = strategies.shapes(entry.rank, min_side=2 if issubclass(kind, lk.losses.Loss) else 1)
+    if not entry.chains:  # a case has many steps, and is as slow as many layers
+        shapes = strategies.shapes(entry.rank, max_side=3)
+        options |= {"examples": settings().max_examples // 4, "native_examples": 1}
     inputs = strategies.batch_lists(shapes, ties=True) if entry.merges else None
     made = strategies.layers([kind])
     return check_layer(made, shapes=shapes, inputs=inputs, mixes_rows=entry.mixes_rows, **options)
