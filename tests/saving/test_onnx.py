@@ -55,6 +55,7 @@ def operators(exported):
 @given(data=st.data(), dtype=st.sampled_from(["float32", "float64"]))
 def test_every_layer(path, kind, data, dtype):
     entry, layer = CATALOG[kind], data.draw(strategies.layers([kind]))
+    assume(not getattr(layer, "folds", False))  # an export cannot merge the batch axis with time
     shape = strategies.shapes(entry.rank, max_side=7)
     if entry.merges:
         x = data.draw(strategies.batch_lists(shape))
