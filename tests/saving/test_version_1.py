@@ -35,7 +35,10 @@ def test_constructors_keep_the_names_and_defaults_that_files_rely_on():
             del arguments["num_thresholds"]
         if name == "layers.Flatten":  # its base class's, which it has never taken
             del arguments["target_shape"]
-        assert arguments.items() <= today[name].items(), name
+        # A file holds every argument that was required, so such a one may gain a default.
+        defaults = {key: value for key, value in arguments.items() if value != "required"}
+        assert arguments.keys() <= today[name].keys(), name
+        assert defaults.items() <= today[name].items(), name
 
 
 def assert_predicts(model, expected):
