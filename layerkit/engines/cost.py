@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from layerkit.program.cycles import loops_in
+
 if TYPE_CHECKING:
     from layerkit.graph.graph import Graph
     from layerkit.layers import Layer
     from layerkit.program.program import Program
 
 DERIVED_LAYER = 1.5e-4  # seconds for a forward and a backward pass on stand-ins
+CELL = 1e-4  # for one step of a recurrent layer
 
 
 class Cost(NamedTuple):
@@ -32,6 +35,7 @@ class Cost(NamedTuple):
         derived = sum(len(each.layer.family()) for each in graph.operations if each.is_derived)
         recording = share * (1e-3 + 1.2e-3 * (len(graph.operations) + derived))
         each_step = share * (calls + DERIVED_LAYER * derived) + trains * 3e-9 * weights
+        each_step += share * CELL * sum(each.cell_calls for each in graph.operations)
         return cls(each_step, each_row, recording)
 
     @classmethod
@@ -53,11 +57,14 @@ class Cost(NamedTuple):
             for node in nodes
         )
         count, rows = len(nodes), program.inputs[-1].shape[0]
+        # On NumPy, all that a loop's body does is repeated, also what compiling takes out of it.
+        loops = loops_in(program.nodes())
+        calls = count + 2 * sum(loops[node].shape[0] for node in nodes if node in loops)
         # Writes into parts of an array, such as a window's taps, are the slowest to put in order.
         writes = sum(node.op == "update" for node in nodes)
         compiling = 0.03 + (3e-4 + 4e-8 * count) * count + (3e-3 + 5e-5 * writes) * writes
         return cls(
-            1e-5 + (4e-6 if is_derived else 1e-6) * count,
+            1e-5 + (4e-6 if is_derived else 1e-6) * calls,
             arithmetic / rows,
             1e-3 + 3.5e-5 * count,
             compiling,

@@ -26,6 +26,7 @@ class Operation:
 
     Attributes:
         result, shape: Those of its first result.
+        cell_calls: About how often it runs a recurrent cell.
         places: Which of the gradients that `backward` returns are those for the sources.
     """
 
@@ -34,6 +35,8 @@ class Operation:
         self.sources, self.results = tuple(sources), range(first, first + len(each.outputs))
         self.result, self.shape = first, each.outputs[0].shape
         self.is_derived = own_backward(self.layer) is None
+        cells = sum(hasattr(member, "state_size") for member in self.layer.family())
+        self.cell_calls = cells and cells * _count(each.inputs[0].shape[1:2])
         self.takes_indices = self.layer.index_limit is not None
         self.takes_one = self.form[0][0] is trees.HOLE and not (self.form[0][1:] or self.form[1])
         self.keeps_integers = [

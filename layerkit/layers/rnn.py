@@ -154,10 +154,15 @@ class RNN(Wrapper):
             state.move_to(state.array.astype(dtype))
 
 
-def stateful_rows(layers: Iterable[Any]) -> int | None:
-    """Return the batch size that a stateful layer among or inside these demands, if one does."""
+def stateful_layers(layers: Iterable[Any]) -> list[RNN]:
+    """Return those among or inside these that keep states between batches."""
     members = (member for layer in layers for member in layer.family())
-    return next((m.batch_size for m in members if isinstance(m, RNN) and m.batch_size), None)
+    return [member for member in members if isinstance(member, RNN) and member.stateful]
+
+
+def stateful_rows(layers: Iterable[Any]) -> int | None:
+    """Return the batch size that one of them demands, if one does."""
+    return next((each.batch_size for each in stateful_layers(layers) if each.batch_size), None)
 
 
 def where_real(real: Array, at_steps: Any, at_padding: Any) -> Any:

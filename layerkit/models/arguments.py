@@ -19,6 +19,7 @@ from layerkit.data.sources import Source, is_stream, source_of
 from layerkit.data.streams import x_of
 from layerkit.layers.base.symbolic import listed
 from layerkit.layers.base.wrapping import defines_call
+from layerkit.layers.rnn import stateful_layers, stateful_rows
 from layerkit.optimizers import LBFGS
 
 if TYPE_CHECKING:
@@ -65,7 +66,12 @@ def for_fit(
     model._current_objective(None, training=True)
     examples = reader(model, trains=True, class_weight=class_weight)
     shuffling = shuffle, model.shuffler
-    size = _size(batch_size, DEFAULT_SIZE)
+    size = _size(batch_size, stateful_rows([model]) or DEFAULT_SIZE)
+    if shuffle and stateful_layers([model]):
+        raise ValueError(
+            "A stateful layer carries each row on from the batch before, so fit it with "
+            "shuffle=False."
+        )
     checking = _checking(model, given_size, "validation_steps", given_steps, size)
     if is_whole := isinstance(model.optimizer, LBFGS):
         if source or steps or shuffle == "resample":

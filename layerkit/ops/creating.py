@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 
 from layerkit.core import trees
+from layerkit.core.errors import whole_number
 from layerkit.core.parameter import Parameter
 from layerkit.core.sandbox import trusted
 from layerkit.layers.base.symbolic import is_tensor
 from layerkit.layers.base.tape import current_tape
 from layerkit.ops.defining import op
+from layerkit.program import scan as looping
 from layerkit.program.program import marked
 from layerkit.program.scope import SCOPE
 from layerkit.program.tracer.stand_in import StandIn, lift
@@ -19,7 +21,7 @@ from layerkit.program.tracer.stand_in import StandIn, lift
 __all__ = [
     "arange", "array", "cast", "cond", "convert_to_numpy", "convert_to_tensor", "copy", "dtype",
     "eye", "fori_loop", "full", "full_like", "identity", "linspace", "ndim", "ones", "ones_like",
-    "shape", "size", "stop_gradient", "tri", "zeros", "zeros_like",
+    "scan", "shape", "size", "stop_gradient", "tri", "zeros", "zeros_like",
 ]
 # fmt: on
 
@@ -201,3 +203,25 @@ def fori_loop(lower: int, upper: int, body_fun: Callable[[int, Any], Any], init_
     for i in range(lower, upper):
         value = body_fun(i, value)
     return value
+
+
+@trusted
+def scan(
+    f: looping.Body,
+    init: Any,
+    xs: Any = None,
+    length: int | None = None,
+    reverse: bool = False,
+    unroll: int | bool = 1,
+) -> tuple[Any, Any]:
+    """Run `carry, y = f(carry, x)` along the first axis. Return the last carry and the stacked y.
+
+    Compiled, it stays a loop. Without `xs`, it takes `length` steps. `unroll` changes nothing.
+    """
+    lengths = {np.shape(x)[:1] for x in trees.leaves(xs) if x is not None}
+    if length is not None and lengths - {(length,)}:
+        raise ValueError(f"scan got length={length}, but `xs` has another number of steps.")
+    if lengths:
+        return looping.scan(f, init, xs, reverse)
+    steps = np.arange(whole_number("length", length))  # type: ignore[arg-type]
+    return looping.scan(lambda carry, _: f(carry, xs), init, steps, reverse)

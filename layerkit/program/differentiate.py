@@ -5,8 +5,10 @@ import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
+from layerkit.program.cycles import loops_in
 from layerkit.program.derivatives import Scatter, inputs_of, passed_back
-from layerkit.program.program import Node, constant, marked, view
+from layerkit.program.indexing import axes_used
+from layerkit.program.program import Node, constant, in_order, marked, view
 from layerkit.program.tracer.stand_in import StandIn
 
 Test = Callable[[Node], bool]
@@ -58,6 +60,7 @@ def gradients(
         back = returning[node] = node.with_args([_zeros(node.args[0])])
         back.detail, back.later = not node.detail, _zeros(node)
         shares[node.later].append(back)  # type: ignore[index]
+    in_loops = loops_in(in_order(returning))
     found = {}
     for node in reversed(wanted):
         if node in at_results:
@@ -66,7 +69,8 @@ def gradients(
             for arg, share in zip(node.args, given, strict=True):
                 shares[arg] += [] if share is None else [share]
         elif shares[node]:
-            dy = total(shares.pop(node), node)
+            given_shares = shares.pop(node)
+            dy = total(_stepwise(given_shares, node) if node in in_loops else given_shares, node)
             if is_source(node):
                 found[node] = dy
             if node in returning:
@@ -90,6 +94,20 @@ def total(shares: Sequence[Node | Scatter], like: Node) -> Node:
         if isinstance(share, Scatter):
             dy = Node("update", (dy, *share.args), like.shape, like.dtype, share.update)
     return dy
+
+
+def _stepwise(shares: list[Node | Scatter], like: Node) -> list[Node | Scatter]:
+    """In a loop, add up beforehand the shares that are for some steps only, such as the last."""
+
+    def fits(share: Node | Scatter) -> bool:
+        if isinstance(share, Node):
+            return True
+        first, *others = share.update.where
+        is_whole = first.plain_axis == 0 and share.args[0].shape[:1] == like.shape[:1]
+        return is_whole and 0 not in axes_used(tuple(others))
+
+    rest = [share for share in shares if not fits(share)]
+    return [*filter(fits, shares), *([total(rest, like)] if rest else [])]
 
 
 def _zeros(like: Node) -> Node:

@@ -192,3 +192,13 @@ def test_only_sequences_keep_their_masks():
 def test_mistakes_are_named(mistake, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mistake()
+
+
+def test_a_stateful_model_fits_at_its_batch_size_and_only_in_order():
+    model = lk.Sequential([lk.Input((3, 2), batch_size=4), layers.GRU(1, stateful=True)])
+    model.compile("sgd", "mse")
+    x, y = np.ones((12, 3, 2)), np.ones((12, 1))
+    with pytest.raises(ValueError, match="shuffle=False"):
+        model.fit(x, y, verbose=0)
+    model.fit(x, y, shuffle=False, validation_data=(x, y), verbose=0)
+    assert int(model.optimizer.iterations) == 3

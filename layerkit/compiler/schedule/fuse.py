@@ -62,8 +62,9 @@ def fuse(program: Program, ports: Sequence[Port]) -> list[Kernel]:
     buffers = {node: _input_buffer(node, ports[node.detail]) for node in program.inputs}
     kernels = {group: _Lowering(group, buffers).kernel(stored) for group in groups}
     readers = {kernels[group]: {kernels[other] for other in group.readers} for group in groups}
-    find_time_axes(list(readers))
-    return in_place_order(readers, {buffers[new]: buffers[old] for old, new in updates.items()})
+    ordered = in_place_order(readers, {buffers[new]: buffers[old] for old, new in updates.items()})
+    find_time_axes(ordered)
+    return ordered
 
 
 def _copy(node: Node) -> Node:

@@ -1,7 +1,8 @@
 """An ONNX graph under construction, and the tensors in it."""
 
 import math
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +51,23 @@ def joined(groups: Iterable[Axes]) -> Axes:
     return {axis: length for group in groups for axis, length in group.items()}
 
 
+class Body:
+    """A graph inside an operation. It may use whatever was made before it."""
+
+    def __init__(self, new_name: Callable[[str], str]) -> None:
+        self._new_name = new_name
+        self.inputs: list[Value] = []
+        self.outputs: dict[str, Value] = {}
+        self.nodes: list[onnx.NodeProto] = []
+
+    def input(self, dtype: DType, axes: Axes) -> Value:
+        self.inputs.append(Value(self._new_name(f"row_{len(self.inputs)}"), dtype, axes))
+        return self.inputs[-1]
+
+    def output(self, tensor: Value) -> None:
+        self.outputs[self._new_name(f"{tensor.name}_out")] = tensor
+
+
 class OnnxGraph:
     """Collects operations. Those that no output needs are dropped at the end."""
 
@@ -86,6 +104,29 @@ class OnnxGraph:
             name = self._known[key] = self._new_name(f"{kind}_{len(self._known)}")
             self._nodes.append(helper.make_node(kind, names, [name], name, **attributes))
         return self._known[key]
+
+    @contextmanager
+    def body(self) -> Iterator[Body]:
+        """Have the operations go into a body for a while."""
+        body, outside, known = Body(self._new_name), self._nodes, self._known.copy()
+        self._nodes = body.nodes
+        yield body
+        self._nodes = outside
+        self._known = known | {k: name for k, name in self._known.items() if name in self._arrays}
+
+    def holding(self, kind: str, inputs: list[str], body: Body, **attributes: Any) -> list[str]:
+        """Add an operation that has a result for each output of its body."""
+        names = [self._new_name(f"{kind}_{key}") for key in body.outputs]
+        graph = helper.make_graph(
+            _needed_for(body.outputs, body.nodes)[0],
+            f"{names[0]}_body",
+            [_declared(tensor.name, tensor) for tensor in body.inputs],
+            [_declared(*pair) for pair in body.outputs.items()],
+        )
+        self._nodes.append(
+            helper.make_node(kind, inputs, names, names[0], body=graph, **attributes)
+        )
+        return names
 
     def cast(self, tensor: Value, dtype: Any) -> Value:
         dtype = np.dtype(dtype)
@@ -133,17 +174,12 @@ class OnnxGraph:
 
     def finish(self, name: str, outputs: Mapping[str, Value]) -> onnx.ModelProto:
         """Return the model that computes these tensors, whose axes must be in order."""
-        needed = {tensor.name for tensor in outputs.values()}
-        nodes = [helper.make_node("Identity", [t.name], [key]) for key, t in outputs.items()][::-1]
-        for node in reversed(self._nodes):
-            if node.output[0] in needed:
-                needed.update(node.input)
-                nodes.append(node)
+        nodes, needed = _needed_for(outputs, self._nodes)
         arrays = {key: array for key, array in self._arrays.items() if key in needed}
         if (size := sum(array.nbytes for array in arrays.values())) > LARGEST_FILE:
             raise ValueError(f"'{name}' has {size:,} bytes of weights. An ONNX file holds 2 GB.")
         graph = helper.make_graph(
-            nodes[::-1],
+            nodes,
             name,
             [_declared(*pair) for pair in self.inputs.items()],
             [_declared(*pair) for pair in outputs.items()],
@@ -153,6 +189,19 @@ class OnnxGraph:
         return helper.make_model_gen_version(
             graph, producer_name="layerkit", opset_imports=[helper.make_opsetid("", OPSET)]
         )
+
+
+def _needed_for(
+    outputs: Mapping[str, Value], made: Sequence[onnx.NodeProto]
+) -> tuple[list[onnx.NodeProto], set[str]]:
+    """Return the operations that give these outputs, and the names that they read."""
+    needed = {tensor.name for tensor in outputs.values()}
+    nodes = [helper.make_node("Identity", [t.name], [key]) for key, t in outputs.items()][::-1]
+    for node in reversed(made):
+        if not needed.isdisjoint(node.output):
+            needed.update(node.input, *(inner.input for a in node.attribute for inner in a.g.node))
+            nodes.append(node)
+    return nodes[::-1], needed
 
 
 def _declared(name: str, tensor: Value) -> onnx.ValueInfoProto:

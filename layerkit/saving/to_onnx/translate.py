@@ -1,13 +1,15 @@
 """Turns a traced program into an ONNX model, node by node. It knows no layer."""
 
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 
 import onnx
 
 from layerkit.core.parameter import Array
+from layerkit.program.cycles import loops_in, loops_together
 from layerkit.program.program import Node, Program, contents, in_order, rewrite, uniform_value
 from layerkit.program.rows import BatchAxes
-from layerkit.saving.to_onnx import arithmetic, updates, views, windows
+from layerkit.saving.to_onnx import arithmetic, loops, updates, views, windows
 from layerkit.saving.to_onnx.graph import BATCH, OnnxGraph, Value, singly
 
 
@@ -31,11 +33,26 @@ def translate(
     graph = OnnxGraph({key: _whole(key, node) for key, node in given}, output_names)
     names = [*(graph.weight(*weight) for weight in weights), *input_names]
     tensors = {node: _whole(key, node) for key, node in zip(names, inputs, strict=True)}
-    for node in in_order(results):
-        if node not in tensors:
-            tensors[node] = _translate_node(graph, node, tensors)
+    _translate_all(graph, results, tensors)
     outputs = [_whole(_laid_out(graph, node, tensors), node) for node in results]
     return graph.finish(name, dict(zip(output_names, outputs, strict=True)))
+
+
+def _translate_all(graph: OnnxGraph, results: list[Node], tensors: dict[Node, Value]) -> None:
+    nodes = in_order(results)
+    loop_of = {node: node for node in nodes if node.later} | loops_in(nodes)
+    needs = {node: (*node.args, *filter(None, [node.later])) for node in nodes}
+    leaving = {a for n in nodes for a in needs[n] if loop_of.get(a) is not loop_of.get(n)}
+    for first, run in groupby(loops_together(nodes, needs.__getitem__, loop_of.get), loop_of.get):
+        if first is None:
+            for node in (each for each in run if each not in tensors):
+                tensors[node] = _translate_node(graph, node, tensors)
+            continue
+        loop = list(run)
+        wanted = [node for node in loop if node in leaving or node in results]
+        found = loops.scan(graph, loop, wanted, tensors, _translate_node)
+        for node, tensor in zip(wanted, found, strict=True):
+            tensors[node], node.op, node.args = tensor, "input", ()  # no pattern may look inside
 
 
 def _whole(name: str, node: Node) -> Value:
