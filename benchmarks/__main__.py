@@ -21,6 +21,7 @@ from benchmarks.suites import (
     own,
     predict,
     random,
+    sequences,
     startup,
     steps,
     tables,
@@ -28,7 +29,7 @@ from benchmarks.suites import (
 )
 
 SUITES = [
-    *(training, features, random, convolution, layers, derived, steps, lbfgs),
+    *(training, features, random, convolution, layers, derived, steps, lbfgs, sequences),
     *(predict, startup, interfaces, own, auto, busy, memory, large, cluster, gradcheck, tables),
 ]
 AVX2 = {
