@@ -223,5 +223,5 @@ def scan(
         raise ValueError(f"scan got length={length}, but `xs` has another number of steps.")
     if lengths:
         return looping.scan(f, init, xs, reverse)
-    steps = np.arange(whole_number("length", length))  # type: ignore[arg-type]
+    steps = np.arange(whole_number("length", length))
     return looping.scan(lambda carry, _: f(carry, xs), init, steps, reverse)

@@ -28,8 +28,9 @@ MOVES = [
 class RandomLoops(layers.Layer):
     """One or two scans in a row, each with up to three carries."""
 
-    def __init__(self, seed):
-        super().__init__(dtype="float64")
+    def __init__(self, seed, moves=MOVES, dtype="float64"):
+        super().__init__(dtype=dtype)
+        self.moves = moves
         choose = np.random.default_rng(seed).integers
         self.loops = [
             (choose(0, 100, (choose(1, 7), 3)).tolist(), choose(0, 100, choose(2, 5)).tolist())
@@ -53,7 +54,7 @@ class RandomLoops(layers.Layer):
             made = [x, *carry]
             for move, a, b in moves:
                 pair = made[-1 - a % 2], made[b % len(made)]
-                made.append(MOVES[move % len(MOVES)](*pair, self.w.value))
+                made.append(self.moves[move % len(self.moves)](*pair, self.w.value))
             y, *new = (made[-1 - number % 3] for number in results)
             return new, y
 
@@ -88,7 +89,7 @@ def test_the_program_does_not_grow_with_the_steps():
     def lines(steps):
         model = lk.Sequential([lk.Input((steps, 3)), layers.LSTM(4)])
         model.compile("sgd", "mse")
-        return model.explain(np.zeros((8, steps, 3)), np.zeros((8, 4))).count("\n")
+        return model.explain(np.zeros((8, steps, 3)), np.zeros((8, 4)), stage="trace").count("\n")
 
     assert lines(1000) == lines(10_000)
 
@@ -101,3 +102,30 @@ def test_a_carry_must_keep_its_shape():
 def test_a_length_stands_for_xs():
     last, ys = ops.scan(lambda carry, _: (2 * carry, carry), 1.0, length=3)
     assert (last, ys.tolist()) == (8, [1, 2, 4])
+
+
+@settings(max_examples=15)
+@given(seed=st.integers(0, 2**31))
+def test_random_loops_export_to_onnx(seed, tmp_path_factory):
+    runtime, path = pytest.importorskip("onnxruntime"), tmp_path_factory.mktemp("loop") / "m.onnx"
+    keeps_rows_apart = [move for number, move in enumerate(MOVES) if number not in (5, 8)]
+    model = lk.Sequential([lk.Input((4, 6)), RandomLoops(seed, keeps_rows_apart, "float32")])
+    model.export(path)
+    x = np.random.default_rng(seed).normal(size=(5, 4, 6)).astype(np.float32)
+    session = runtime.InferenceSession(path)
+    (found,) = session.run(None, {session.get_inputs()[0].name: x})
+    np.testing.assert_allclose(found, model(x), atol=1e-4)
+
+
+def test_a_body_that_changes_what_is_outside_it_is_not_compiled():
+    class Collecting(layers.Layer):
+        def call(self, x):
+            seen = []
+            ops.scan(lambda carry, row: (seen.append(carry) or carry + row, None), x.T[0], x.T)
+            return np.stack(seen, axis=1)
+
+    model, x = lk.Sequential([lk.Input((3,)), Collecting()]), np.float32([[1, 2, 3]])
+    assert model(x).tolist() == [[1, 2, 4]]
+    model.compile("sgd", "mse", engine="native")
+    with pytest.raises(lk.CompileError, match="part of the carry"):
+        model.predict(x)

@@ -39,8 +39,7 @@ def scan(
             args = tuple(one[arg] for arg in node.args)
             one[node] = Node(node.op, args, _one_step(node), node.dtype, node.detail)
             values[one[node]] = translate(graph, one[node], values)
-        for node in *(each.later for each in carries), *wanted:
-            assert node
+        for node in *(each.later for each in carries if each.later), *wanted:
             whole = graph.grouped(values[one[node]], singly(_whole(one[node])))
             body.output(Value(graph.op("Squeeze", whole, [0]), node.dtype, _row(node)))
 
