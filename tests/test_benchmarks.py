@@ -43,7 +43,7 @@ def test_a_convolutional_workload_describes_the_model_that_is_built(seed):
 
 
 def test_every_layer_has_a_microbenchmark_that_runs():
-    for layer, inputs in cases(batch_size=2):
-        y = layer.forward(*inputs)
+    for layer, forward in cases(batch_size=2):
+        y = forward()
         layer.backward(np.ones_like(y))
         assert len(y) == 2

@@ -19,6 +19,9 @@ class StackedRNNCells(Wrapper):
     """One cell made of several, each of which takes the output of the one before.
 
     Its states are a list of each cell's states.
+
+    Args:
+        cells: From the first, which gets the input, to the last.
     """
 
     def __init__(self, cells: Sequence[Any], **options: Any) -> None:

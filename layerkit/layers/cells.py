@@ -127,7 +127,11 @@ class Cell(KernelLayer):
 
 
 class SimpleRNNCell(Cell):
-    """h′ = activation(x W + h U + b). The states are [h]."""
+    """h′ = activation(x W + h U + b). The states are [h].
+
+    Args:
+        units: The width of h.
+    """
 
     def __init__(self, units: int, activation: Any = "tanh", use_bias: bool = True, **options: Any):
         super().__init__(units, activation, use_bias, **options)
@@ -153,6 +157,7 @@ class LSTMCell(Cell):
     output gate o. The gates pass through `recurrent_activation`, and g through `activation`.
 
     Args:
+        units: The width of h.
         unit_forget_bias: Whether f's bias starts at 1, so that a new cell remembers.
     """
 
@@ -216,6 +221,7 @@ class GRUCell(Cell):
     is recurrent_activation(x W + h U + b).
 
     Args:
+        units: The width of h.
         reset_after: If true, g = activation(x W + b₀ + r (h U + b₁)), and the bias has these two
             rows. If false, g = activation(x W + b + (r h) U).
     """

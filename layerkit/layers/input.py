@@ -11,7 +11,11 @@ from layerkit.layers.layer import Layer
 
 
 class InputLayer(Layer):
-    """Stands for an `Input` in `model.layers`."""
+    """Stands for an `Input` in `model.layers`.
+
+    Args:
+        shape, batch_size, batch_shape: As for `Input`.
+    """
 
     def __init__(
         self,

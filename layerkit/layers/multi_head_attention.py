@@ -33,6 +33,8 @@ class MultiHeadAttention(Wrapper):
     (2, 5, 4)
 
     Args:
+        num_heads: How many attentions run side by side.
+        use_bias: Whether each projection adds a bias.
         key_dim, value_dim: The sizes of one head's keys and values. By default, they are equal.
         dropout: The share of the attention weights that training drops.
         output_shape: The shape of each step's output. By default, the query's features.

@@ -110,6 +110,9 @@ class SimpleRNN(Recurrent):
 
     >>> SimpleRNN(3, return_sequences=True)(np.ones((2, 5, 4))).shape
     (2, 5, 3)
+
+    Args:
+        use_bias: Whether to add b.
     """
 
     def __init__(self, units: int, activation: Any = "tanh", use_bias: bool = True, **options: Any):
@@ -124,6 +127,8 @@ class LSTM(Recurrent):
     (2, 3)
 
     Args:
+        activation, recurrent_activation: Those of the candidate, and of the gates.
+        use_bias: Whether to add b.
         unit_forget_bias: Whether the forget gate's bias starts at 1.
         use_cudnn: Changes nothing.
     """
@@ -152,6 +157,8 @@ class GRU(Recurrent):
     (2, 3)
 
     Args:
+        activation, recurrent_activation: Those of the candidate, and of the gates.
+        use_bias: Whether to add b.
         reset_after: Whether the reset gate acts after the product with U, or before it.
         use_cudnn: Changes nothing.
     """

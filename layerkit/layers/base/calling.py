@@ -96,6 +96,9 @@ def shapes_for(build: Any, method: Any, args: Any, options: Any) -> Arguments:
 class ByName(dict[str, Any]):
     """What `backward` may return: gradients by the names of the arguments. Others have none."""
 
+    def __init__(self, **gradients: Any) -> None:
+        super().__init__(gradients)
+
 
 @trusted
 def in_order_of(form: Arguments, method: Any, dx: Any) -> list[Any]:

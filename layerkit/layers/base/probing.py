@@ -15,7 +15,7 @@ from layerkit.core import trees
 from layerkit.core.sandbox import trusted
 from layerkit.layers.base import restoring
 from layerkit.layers.base.symbolic import Tensor, is_tensor, only_or_all
-from layerkit.layers.base.tape import Tape, is_array
+from layerkit.layers.base.tape import Tape, current_tape, is_array
 from layerkit.layers.base.wrapping import defines_call, own_backward
 
 if TYPE_CHECKING:
@@ -162,7 +162,12 @@ def _watched(entries: dict[Any, Any], name: str, log: Log) -> dict[Any, Any]:
             super().__setitem__(key, value)
 
     def reading(method: Any) -> Any:
-        return lambda *args, **options: log[-1].update({(name,): False}) or method(*args, **options)
+        def read(*args: Any, **options: Any) -> Any:
+            if current_tape():  # and not while a layer is built, which looks for its sublayers
+                log[-1][name,] = False
+            return method(*args, **options)
+
+        return read
 
     for method in (
         *("__contains__", "__iter__", "__len__", "__eq__", "get", "pop", "popitem"),

@@ -100,7 +100,7 @@ class Wired(Weighted):
         if not self.built:
             _apart(self.build, input_shape, **other_shapes)
             if self._dtype == "float64":  # and so are the layers that it has just made
-                self._convert(self._dtype)
+                _apart(self._convert, self._dtype)
 
     def require_initialized(self) -> None:
         """Refuse a subclass whose constructor skipped this one."""
