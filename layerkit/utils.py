@@ -7,6 +7,7 @@ from layerkit.core import checks, special
 from layerkit.core.config import custom_object_scope
 from layerkit.core.parameter import Array
 from layerkit.core.random import set_random_seed
+from layerkit.data.padding import pad_sequences
 from layerkit.data.py_dataset import PyDataset
 from layerkit.models.steps import unpack_x_y_sample_weight
 from layerkit.plots import plot_model
@@ -17,6 +18,7 @@ __all__ = [
     "Sequence",
     "custom_object_scope",
     "on_dask",
+    "pad_sequences",
     "plot_model",
     "set_random_seed",
     "to_categorical",

@@ -100,10 +100,16 @@ class ExampleReader:
         is_listed = isinstance(sample_weight, list | tuple) and len(sample_weight) == len(names) > 1
         if isinstance(sample_weight, Mapping) or (is_listed and np.ndim(sample_weight[0])):
             weights = in_order(sample_weight, names, what)
-        for array in (column(item, what) for item in weights):
-            if array.size != count:
-                raise ValueError(f"{what} must have shape ({count},), not {array.shape}.")
-            arrays.append(array.reshape(count))
+        for item, y, tensor in zip(
+            weights, arrays[len(inputs) :], self.outputs.tensors, strict=False
+        ):
+            if (array := column(item, what)).size == count:
+                arrays.append(array.reshape(count))
+            elif array.ndim == 2 and len(tensor.shape) > 2 and array.shape == y.shape[:2]:
+                arrays.append(array)
+            else:
+                per_step = f" or {y.shape[:2]}" * (len(tensor.shape) > 2)
+                raise ValueError(f"{what} must have shape ({count},){per_step}, not {array.shape}.")
         return arrays
 
     def _check_targets(self, arrays: list[Array], multi_label: set[int]) -> list[Array]:

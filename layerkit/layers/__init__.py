@@ -27,6 +27,7 @@ from layerkit.layers.embedding import Embedding
 from layerkit.layers.functions import Lambda
 from layerkit.layers.input import Input, InputLayer
 from layerkit.layers.layer import Layer
+from layerkit.layers.masking import Masking
 from layerkit.layers.merging import (
     Add,
     Average,
@@ -115,6 +116,7 @@ __all__ = [
     "Layer",
     "LayerNormalization",
     "LeakyReLU",
+    "Masking",
     "MaxPool1D",
     "MaxPool2D",
     "MaxPooling1D",

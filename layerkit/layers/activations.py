@@ -13,10 +13,13 @@ from layerkit.core.errors import number
 from layerkit.core.parameter import Array
 from layerkit.layers.functions import Lambda
 from layerkit.layers.layer import Layer
+from layerkit.layers.masks import refuse_mixing_steps
 
 
 class Identity(Layer):
     """y = x. y has x's shape."""
+
+    supports_masking = True
 
     def forward(self, x: Array, training: bool = False) -> Any:
         return x
@@ -27,6 +30,8 @@ class Identity(Layer):
 
 class Sigmoid(Layer):
     """y = 1 / (1 + exp(-x)). y has x's shape."""
+
+    supports_masking = True
 
     def forward(self, x: Array, training: bool = False) -> Any:
         self.y = special.sigmoid(x)
@@ -42,6 +47,8 @@ class Sigmoid(Layer):
 class Tanh(Layer):
     """y = tanh(x). y has x's shape."""
 
+    supports_masking = True
+
     def forward(self, x: Array, training: bool = False) -> Any:
         self.y = np.tanh(x)
         return self.y
@@ -52,6 +59,8 @@ class Tanh(Layer):
 
 class Softmax(Layer):
     """y = exp(x) / Σ exp(x), with the sum along `axis`. y has x's shape."""
+
+    supports_masking = True
 
     def __init__(self, axis: int = -1, **options: Any) -> None:
         super().__init__(**options)
@@ -67,12 +76,18 @@ class Softmax(Layer):
     def squashing(self, ndim: int) -> str | None:
         return "softmax" if self.axis in (-1, ndim - 1) else None
 
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        refuse_mixing_steps(self.name, self.axis, inputs, mask)
+        return mask
+
 
 class ReLU(Layer):
     """y = min(x, max_value) above the threshold, and negative_slope (x - threshold) below it.
 
     y has x's shape.
     """
+
+    supports_masking = True
 
     def __init__(
         self,
@@ -117,6 +132,8 @@ class LeakyReLU(ReLU):
 class ELU(Layer):
     """y = x where x > 0, and alpha (exp(x) - 1) elsewhere. y has x's shape."""
 
+    supports_masking = True
+
     def __init__(self, alpha: float = 1.0, **options: Any) -> None:
         super().__init__(**options)
         self.alpha = number("alpha", alpha, low=-math.inf)
@@ -148,6 +165,8 @@ class SELU(ELU):
 class GELU(Layer):
     """y = x Φ(x), with the normal distribution function Φ. y has x's shape."""
 
+    supports_masking = True
+
     def forward(self, x: Array, training: bool = False) -> Any:
         self.x = x
         self.cdf = special.normal_cdf(x)
@@ -161,6 +180,8 @@ class GELU(Layer):
 class SiLU(Layer):
     """y = x sigmoid(x). y has x's shape."""
 
+    supports_masking = True
+
     def forward(self, x: Array, training: bool = False) -> Any:
         self.gate = special.sigmoid(x)
         self.y = x * self.gate
@@ -173,6 +194,8 @@ class SiLU(Layer):
 class Softplus(Layer):
     """y = log(1 + exp(x)). y has x's shape."""
 
+    supports_masking = True
+
     def forward(self, x: Array, training: bool = False) -> Any:
         self.x = x
         return special.softplus(x)
@@ -183,6 +206,8 @@ class Softplus(Layer):
 
 class Exponential(Layer):
     """y = exp(x). y has x's shape."""
+
+    supports_masking = True
 
     def forward(self, x: Array, training: bool = False) -> Any:
         self.y = np.exp(x)
@@ -235,6 +260,8 @@ class Activated(Layer):
 
 class Activation(Activated):
     """y = activation(x), for a layer or a name such as "relu". y has x's shape."""
+
+    supports_masking = True
 
     def __init__(self, activation: Any, **options: Any) -> None:
         super().__init__(**options)

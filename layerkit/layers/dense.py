@@ -18,6 +18,8 @@ class Dense(KernelLayer):
     (1, 3)
     """
 
+    supports_masking = True
+
     def __init__(self, units: int, activation: Any = None, use_bias: bool = True, **options: Any):
         super().__init__(activation, use_bias, **options)
         self.units = whole_number("units", units)

@@ -21,6 +21,8 @@ class Dropout(Layer):
         seed: Fixes the masks.
     """
 
+    supports_masking = True
+
     def __init__(
         self,
         rate: float,

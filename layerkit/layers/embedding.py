@@ -17,6 +17,7 @@ class Embedding(Layer):
     Shapes: (batch, ...) to (batch, ..., output_dim). The table is (input_dim, output_dim).
 
     Args:
+        mask_zero: Whether 0 is padding, which later layers and the loss then skip.
         weights: The table to start from, bare or in a list of one.
         embeddings_initializer, embeddings_regularizer: The table's start, and a penalty on it.
     """
@@ -30,6 +31,7 @@ class Embedding(Layer):
         embeddings_initializer: Any = "uniform",
         embeddings_regularizer: Any = None,
         *,
+        mask_zero: bool = False,
         weights: Any = None,
         **options: Any,
     ) -> None:
@@ -38,6 +40,8 @@ class Embedding(Layer):
         self.output_dim = whole_number("output_dim", output_dim)
         self.embeddings_initializer = initializers.get(embeddings_initializer)
         self.embeddings_regularizer = regularizers.get(embeddings_regularizer)
+        self.mask_zero = mask_zero
+        self._makes_masks = self._makes_masks or mask_zero
         if weights is not None:
             self.build((None,))
             self.set_weights([weights] if np.ndim(weights) == 2 else weights)
@@ -54,3 +58,7 @@ class Embedding(Layer):
     def backward(self, dy: Array) -> Any:
         np.add.at(self.embeddings.grad, self.indices, dy)
         return np.zeros_like(dy, shape=self.indices.shape)
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        """Return where the input is not 0 under `mask_zero`, and otherwise the input's mask."""
+        return inputs != 0 if self.mask_zero else mask

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from numpy.lib.array_utils import normalize_axis_tuple
+
 from layerkit.core.parameter import Array
 
 
@@ -15,3 +17,9 @@ def as_mask(name: str, mask: Any, shape: tuple[int, ...]) -> Array:
         raise ValueError(f"`{name}` must have the shape {shape}, not {mask.shape}.")
     booleans: Array = mask if mask.dtype.kind == "b" else mask != 0
     return booleans
+
+
+def refuse_mixing_steps(name: str, axis: Any, x: Array, mask: Any) -> None:
+    """Refuse to work along an axis that has padding."""
+    if mask is not None and min(normalize_axis_tuple(axis, x.ndim)) < mask.ndim:
+        raise ValueError(f"'{name}' works along axis {axis}, so it would count masked steps.")

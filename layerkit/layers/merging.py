@@ -11,6 +11,7 @@ import numpy as np
 
 from layerkit.core.einsum import einsum
 from layerkit.core.parameter import Array
+from layerkit.layers.base import masking
 from layerkit.layers.base.symbolic import Shape
 from layerkit.layers.layer import Layer
 from layerkit.layers.normalization import feature_axes
@@ -19,9 +20,15 @@ from layerkit.layers.normalization import feature_axes
 class Merge(Layer):
     """Refuses anything but a list of inputs."""
 
+    supports_masking = True
+
     def build(self, input_shape: Any) -> None:
         if not isinstance(input_shape, list):
             raise ValueError(f"'{self.name}' takes a list of inputs, as in layer([a, b]).")
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        """A step is real if it is so in every input that has a mask."""
+        return masking.common(mask or ())
 
 
 class Add(Merge):
@@ -68,6 +75,9 @@ class Dot(Merge):
     def __init__(self, axes: int | Sequence[int], **options: Any) -> None:
         super().__init__(**options)
         self.axes = axes
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        return None if mask is None else masking.Lost(f"'{self.name}'")
 
     def summed_axes(self, shapes: list[Shape]) -> tuple[int, int]:
         """Return the axis of each input, counted from the front."""
@@ -121,6 +131,17 @@ class Concatenate(Merge):
 
     def backward(self, dy: Array) -> Any:
         return list(np.split(dy, self.cuts, axis=self.axis))
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        """Along the steps, the masks are joined too."""
+        (axis,) = feature_axes(self.axis, inputs[0].shape)
+        if (rank := max((m.ndim for m in mask or () if m is not None), default=0)) <= axis:
+            return super().compute_mask(inputs, mask)
+        parts = [
+            masking.common([np.ones(x.shape[:rank], bool), m])
+            for x, m in zip(inputs, mask, strict=True)
+        ]
+        return np.concatenate(parts, axis=axis)
 
 
 def add(inputs: list[Any], **options: Any) -> Any:

@@ -133,7 +133,7 @@ class MultiHeadAttention(Wrapper):
         return ByName(query=d_query, value=d_value + d_key)
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
-        """Return the output's mask, given the query's."""
+        """Return the output's mask, given the query's. The scores have none."""
         return mask
 
 

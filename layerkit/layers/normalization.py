@@ -13,6 +13,7 @@ from layerkit.core.errors import number
 from layerkit.core.parameter import Array
 from layerkit.layers.base.symbolic import Shape
 from layerkit.layers.layer import Layer
+from layerkit.layers.masks import as_mask, refuse_mixing_steps
 
 
 class Standardizer(Layer):
@@ -27,6 +28,8 @@ class Standardizer(Layer):
         beta_initializer, gamma_initializer: What they start from.
         beta_regularizer, gamma_regularizer: Penalties on them.
     """
+
+    supports_masking = True
 
     def __init__(
         self,
@@ -58,11 +61,13 @@ class Standardizer(Layer):
         """Return x - mean, the variance, and the axes of x that they were measured over."""
         raise NotImplementedError
 
-    def forward(self, x: Array, training: bool = False) -> Any:
+    def forward(self, x: Array, training: bool = False, mask: Any = None) -> Any:
         self.axes = feature_axes(self.axis, x.shape)
+        refuse_mixing_steps(self.name, self.axis, x, mask)
         self.last_axes = tuple(range(-len(self.axes), 0))
         x = np.moveaxis(x, self.axes, self.last_axes)
         merged = x.reshape(*x.shape[: -len(self.axes)], -1)
+        self.shares = self._shares(merged, mask, training)
         centered, variance, self.measured_over = self.center_and_variance(merged, training)
         self.inverse_stddev = 1 / np.sqrt(variance + self.epsilon)
         y = self.standard = centered * self.inverse_stddev
@@ -72,6 +77,10 @@ class Standardizer(Layer):
             y = y + self.beta.value.reshape(-1)
         return np.moveaxis(y.reshape(x.shape), self.last_axes, self.axes)
 
+    def _shares(self, x: Array, mask: Any, training: bool) -> Any:
+        """Return what each value counts in the statistics, or None if all count the same."""
+        return None
+
     def backward(self, dy: Array) -> Any:
         moved = np.moveaxis(dy, self.axes, self.last_axes)
         d = moved.reshape(self.standard.shape)
@@ -80,7 +89,10 @@ class Standardizer(Layer):
         if self.scale:
             self.gamma.grad += einsum("...i,...i->i", d, self.standard).reshape(self.features)
             d = d * self.gamma.value.reshape(-1)
-        if over := self.measured_over:  # x also moves the mean and the variance
+        if (over := self.measured_over) and self.shares is not None:
+            through_variance = self.standard * (d * self.standard).sum(axis=over, keepdims=True)
+            d = d - self.shares * (d.sum(axis=over, keepdims=True) + through_variance)
+        elif over:  # x also moves the mean and the variance
             through_variance = self.standard * (d * self.standard).mean(axis=over, keepdims=True)
             d = d - d.mean(axis=over, keepdims=True) - through_variance
         dx = d * self.inverse_stddev
@@ -92,6 +104,8 @@ class LayerNormalization(Standardizer):
 
     y has x's shape.
     """
+
+    _needs_mask = False
 
     def center_and_variance(self, x: Array, training: bool) -> tuple[Array, Array, tuple[int, ...]]:
         centered = x - x.mean(axis=-1, keepdims=True)
@@ -141,12 +155,30 @@ class BatchNormalization(Standardizer):
         if not (training and self.trainable and math.prod(x.shape[:-1]) > 1):
             return x - self.moving_mean.value, self.moving_variance.value, ()
         over = tuple(range(x.ndim - 1))
+        if self.shares is not None:
+            return *self._of_real_steps(x, over), over
         mean = x.mean(axis=over)
         centered = x - mean
         variance = (centered * centered).mean(axis=over)
         self.moving_mean.move_towards(mean, self.momentum)
         self.moving_variance.move_towards(variance, self.momentum)
         return centered, variance, over
+
+    def _shares(self, x: Array, mask: Any, training: bool) -> Any:
+        if mask is None or not (training and self.trainable):
+            return None
+        mask = as_mask("mask", mask, x.shape[: mask.ndim])[(..., *[None] * (x.ndim - mask.ndim))]
+        real = np.broadcast_to(mask, (*x.shape[:-1], 1)).astype(x.dtype)
+        return real / np.maximum(real.sum(), 1)
+
+    def _of_real_steps(self, x: Array, over: tuple[int, ...]) -> tuple[Array, Array]:
+        mean = (x * self.shares).sum(axis=over)
+        centered = x - mean
+        variance = (centered * centered * self.shares).sum(axis=over)
+        has_steps = self.shares.sum() > 0
+        for average, value in (self.moving_mean, mean), (self.moving_variance, variance):
+            average.move_towards(np.where(has_steps, value, average.value), self.momentum)
+        return centered, variance
 
 
 def feature_axes(axis: int | Sequence[int], shape: Shape) -> tuple[int, ...]:

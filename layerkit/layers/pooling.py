@@ -7,6 +7,7 @@ import numpy as np
 
 from layerkit.core.parameter import Array
 from layerkit.layers.layer import Layer
+from layerkit.layers.masks import as_mask
 from layerkit.layers.windows import (
     Window,
     Windowed,
@@ -102,6 +103,12 @@ class GlobalPooling(Layer):
     def space(self) -> tuple[int, ...]:
         return tuple(range(1, self.rank + 1))
 
+    def _real(self, x: Array, mask: Any) -> Any:
+        return None if mask is None else as_mask("mask", mask, x.shape[:-1])[..., None]
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> None:
+        """Return no mask, since no steps are left."""
+
     def _over_space(self, pooled: Array) -> Array:
         return pooled.reshape((len(pooled), *[1] * self.rank, -1))
 
@@ -109,26 +116,37 @@ class GlobalPooling(Layer):
 class GlobalMaxPooling(GlobalPooling):
     """y = the largest value of each channel."""
 
-    def forward(self, x: Array, training: bool = False) -> Any:
-        self.x, self.largest = x, x.max(axis=self.space)
-        return self._over_space(self.largest) if self.keepdims else self.largest
+    def forward(self, x: Array, training: bool = False, mask: Any = None) -> Any:
+        self.real = self._real(x, mask)
+        self.x = x if mask is None else np.where(self.real, x, -np.inf)
+        y = self.largest = self.x.max(axis=self.space)
+        if mask is not None:  # a row that is all padding gives zeros
+            y = np.where(self.real.any(axis=self.space), y, 0)
+        return self._over_space(y) if self.keepdims else y
 
     def backward(self, dy: Array) -> Any:
         space = self.x.shape[1:-1]
         places = np.arange(math.prod(space), dtype=np.int32).reshape(*space, 1)
         tied = np.where(self.x == self._over_space(self.largest), places, places.size)
         # Only the first of them gets the gradient, so a tie does not count it twice.
-        return self._over_space(dy) * (places == tied.min(axis=self.space, keepdims=True))
+        dx = self._over_space(dy) * (places == tied.min(axis=self.space, keepdims=True))
+        return dx if self.real is None else dx * self.real
 
 
 class GlobalAveragePooling(GlobalPooling):
     """y = the mean of each channel."""
 
-    def forward(self, x: Array, training: bool = False) -> Any:
-        self.x_shape = x.shape
-        return x.mean(axis=self.space, keepdims=self.keepdims)
+    def forward(self, x: Array, training: bool = False, mask: Any = None) -> Any:
+        self.x_shape, self.shares = x.shape, None
+        if mask is None:
+            return x.mean(axis=self.space, keepdims=self.keepdims)
+        real = np.broadcast_to(self._real(x, mask), (*x.shape[:-1], 1)).astype(x.dtype)
+        self.shares = real / np.maximum(real.sum(axis=self.space, keepdims=True), 1)
+        return (x * self.shares).sum(axis=self.space, keepdims=self.keepdims)
 
     def backward(self, dy: Array) -> Any:
+        if self.shares is not None:
+            return self._over_space(dy) * self.shares
         each = self._over_space(dy) / math.prod(self.x_shape[1:-1])
         return np.broadcast_to(each, self.x_shape).copy()
 

@@ -16,6 +16,8 @@ from layerkit.layers.normalization import feature_axes
 class Rescaling(Layer):
     """y = scale x + offset. y has x's shape."""
 
+    supports_masking = True
+
     def __init__(self, scale: ArrayLike, offset: ArrayLike = 0.0, **options: Any) -> None:
         super().__init__(**options)
         self.scale, self.offset = scale, offset
@@ -38,6 +40,8 @@ class Normalization(Layer):
         axis: The axes along which each position has its own statistics, or None for one pair.
         invert: Undo the normalisation instead.
     """
+
+    supports_masking = True
 
     columns: list[str] | None = None  # of the data frame that it was adapted to
 

@@ -5,18 +5,19 @@ from typing import Any
 from layerkit.core import trees
 from layerkit.core.parameter import Array
 from layerkit.layers import activations
-from layerkit.layers.base.calling import ByName, in_order_of, parameters_of
-from layerkit.layers.base.wrapping import defines_call
+from layerkit.layers.base import masking
+from layerkit.layers.base.calling import ByName, in_order_of
 from layerkit.layers.dense import Dense
 from layerkit.layers.layer import Layer
+from layerkit.layers.normalization import BatchNormalization
 from layerkit.layers.wrapper import Wrapper
 
 
 class TimeDistributed(Wrapper):
     """yₜ = layer(xₜ), with the same weights at each step. x is (batch, steps, ...).
 
-    The steps of all rows form one batch. A `mask` with more axes than (batch, steps) goes to a
-    layer that takes one.
+    The steps of all rows form one batch. A `mask` with more axes than (batch, steps) goes on to
+    the layer, and so does any if the layer holds a `BatchNormalization`.
     """
 
     def __init__(self, layer: Layer, **options: Any) -> None:
@@ -26,6 +27,9 @@ class TimeDistributed(Wrapper):
         self.layer, self.index_limit = layer, layer.index_limit
         self.regroup = Regroup(name="regroup")
         self.folds = not all(map(_acts_on_last_axis, layer.family()))
+        self.mixes_rows = any(isinstance(each, BatchNormalization) for each in layer.family())
+        if layer._makes_masks:
+            self._makes_masks = True
 
     def build(self, input_shape: Any) -> None:
         if not isinstance(input_shape, tuple) or len(input_shape) < 3:
@@ -37,12 +41,10 @@ class TimeDistributed(Wrapper):
             raise ValueError(f"`mask` must start with the axes {x.shape[:2]}, not {mask.shape}.")
         if not self.folds:
             return self.layer.forward(x, training=training)
-        method = self.layer.call if defines_call(self.layer) else self.layer.forward
-        options = {}
-        if mask is not None and mask.ndim > 2 and "mask" in parameters_of(method).names:
-            options["mask"] = mask.reshape(-1, *mask.shape[2:])
         steps = self.regroup.forward(x, (-1, *x.shape[2:]))
-        y = self.layer.forward(steps, training=training, **options)
+        if mask is not None and (mask.ndim > 2 or self.mixes_rows):
+            masking.note(steps, mask.reshape(-1, *mask.shape[2:]))
+        y = self.layer.forward(steps, training=training)
         if not hasattr(y, "shape"):
             raise ValueError(f"'{self.name}' needs a layer that returns one array.")
         return self.regroup.forward(y, (*x.shape[:2], *y.shape[1:]))
@@ -58,6 +60,12 @@ class TimeDistributed(Wrapper):
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
         """Return the mask of the steps, which stay in place."""
+        if self.layer._makes_masks:
+            return self.layer.compute_mask(inputs, mask)
+        if mask is not None and mask.ndim > 2 and self.layer._has_mask_rule:
+            inner = inputs.reshape(-1, *inputs.shape[2:]), mask.reshape(-1, *mask.shape[2:])
+            if self.layer.compute_mask(*inner) is None:  # as after pooling the words of sentences
+                return (mask != 0).any(axis=tuple(range(2, mask.ndim)))
         return mask
 
     def final_activation(self) -> Layer | None:
@@ -75,6 +83,9 @@ class Regroup(Layer):
 
     def backward(self, dy: Array) -> Any:
         return dy.reshape(self.x_shape)
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> None:
+        """Return no mask, since `TimeDistributed` sees to that."""
 
 
 def _acts_on_last_axis(layer: Layer) -> bool:

@@ -13,11 +13,13 @@ from layerkit.core.config import snake_case
 from layerkit.core.errors import one_of
 from layerkit.core.parameter import Array
 from layerkit.core.sandbox import trusted
+from layerkit.layers.base import masking
 from layerkit.layers.base.logits import EPSILON as EPSILON
 from layerkit.layers.base.symbolic import Shape
 from layerkit.layers.base.tape import plainly
 from layerkit.layers.base.wrapping import own_backward
 from layerkit.layers.layer import Layer
+from layerkit.losses import steps
 from layerkit.program.eager import entering
 from layerkit.program.tracer.stand_in import has_values, lift
 
@@ -57,7 +59,10 @@ class Loss(Layer):
         self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Any:
         """Return the mean loss, or what `reduction` says."""
+        mask = masking.needed_by(f"The loss '{self.name}'", y_pred)
         targets, predictions = self._checked(*entering((y_true, y_pred), may_return=False))
+        if steps.count_apart(predictions, mask, sample_weight):
+            return self._of_steps(targets, predictions, mask, sample_weight)
         if self.reduction == MEAN or self.takes_any_targets():
             losses = self.forward(targets, predictions)
         else:
@@ -74,6 +79,18 @@ class Loss(Layer):
             if self.reduction == "sum"
             else losses
         )
+
+    def _of_steps(self, targets: Array, predictions: Array, mask: Any, weight: Any) -> Any:
+        """The mean is over the real steps."""
+        real, weights = steps.step_weights(predictions, mask, weight)
+        if self.takes_any_targets():
+            losses = steps.as_rows(self.forward(targets, predictions), len(real))
+        else:
+            losses = self.forward(*steps.pair_as_rows(targets, predictions, len(real)))
+        losses = per_example_mean(losses) * weights
+        if self.reduction in (MEAN, "sum"):
+            return losses.sum() * (steps.share(real) if self.reduction == MEAN else 1)
+        return losses.reshape(predictions.shape[: 2 if mask is None else mask.ndim])
 
     def _at_each_position(self, targets: Array, predictions: Array) -> Any:
         """Return losses in the shape of the predictions without their last axis."""

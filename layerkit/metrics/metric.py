@@ -12,8 +12,10 @@ from layerkit.core.config import Configurable, snake_case
 from layerkit.core.members import members
 from layerkit.core.parameter import Array, Parameter
 from layerkit.core.sandbox import is_recording
+from layerkit.layers.base import masking
 from layerkit.layers.base.calling import parameters_of
 from layerkit.layers.base.tape import plainly
+from layerkit.losses import steps
 from layerkit.losses.loss import per_example_mean
 from layerkit.metrics.ranking import Ranking
 
@@ -67,7 +69,14 @@ class Metric(Configurable):
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         """Add a batch to what `result()` covers."""
-        plainly(lambda *arrays: self._keep(self._totals_of(*arrays)), y_true, y_pred, sample_weight)
+        arrays = self._by_step(y_true, y_pred, sample_weight)
+        plainly(lambda *arrays: self._keep(self._totals_of(*arrays)), *arrays)
+
+    def _by_step(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+        mask = masking.needed_by(f"The metric '{self.name}'", y_pred)
+        if not steps.count_apart(y_pred, mask, sample_weight):
+            return y_true, y_pred, sample_weight
+        return plainly(steps.for_metric, y_true, y_pred, mask, sample_weight)
 
     def reset_state(self) -> None:
         self._ranking = None
@@ -121,10 +130,10 @@ class Metric(Configurable):
         if self.keeps_state():
             self.update_state(*args, **options)
             return self.result()
-        return plainly(self._of_batch, args, options)
+        return plainly(self._of_batch, self._by_step(*args, **options))
 
-    def _of_batch(self, args: Any, options: Any) -> Any:
-        totals = self._totals_of(*args, **options)
+    def _of_batch(self, arrays: Any) -> Any:
+        totals = self._totals_of(*arrays)
         if [total.shape for total in self._totals] != list(map(np.shape, totals)):
             self._totals = []
         self._keep(totals)

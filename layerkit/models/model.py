@@ -16,6 +16,8 @@ from layerkit.core.sandbox import is_recording
 from layerkit.data.feed import Rows
 from layerkit.data.sources import is_stream, source_of
 from layerkit.data.streams import x_of
+from layerkit.graph.topology import in_order
+from layerkit.layers.base import masking
 from layerkit.layers.base.calling import as_arrays
 from layerkit.layers.base.symbolic import Tensor, listed, only_or_all
 from layerkit.layers.base.tape import Tape, current_tape
@@ -192,11 +194,16 @@ class Model(Compiled):
         if (tape := current_tape()) and tape.follows and self.built:
             if any(map(checks.column_names, listed(inputs))):
                 inputs = only_or_all(self._predictor_for(inputs).reader.read(inputs))
-            inputs = self._fitted(entering(inputs, may_return=False))
+            inputs = self._fitted(masking.hand_over(inputs, entering(inputs, may_return=False)))
         if tape and (tape.running or tape.follows):  # inside a layer, it is one like any other
             return super().__call__(inputs, training=training)
         predictor = self._predictor_for(inputs)
         arrays = [np.array(array) for array in predictor.reader.read(inputs)]
+        if masking.in_use():
+            names = self.require_topology().inputs.names
+            masking.hand_over(
+                in_order(inputs, names, "x") if isinstance(inputs, dict) else inputs, arrays
+            )
         with LAYER_LOCK:
             outputs = self._graph.predict(arrays, bool(training), tape := Tape(for_backward=False))
         object.__setattr__(self, "_last_added", tape.added)

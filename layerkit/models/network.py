@@ -11,7 +11,7 @@ from layerkit.core.errors import NotBuiltError
 from layerkit.graph.graph import Graph
 from layerkit.graph.topology import Topology, in_order, rebuild
 from layerkit.layers import Layer
-from layerkit.layers.base import restoring
+from layerkit.layers.base import masking, restoring
 from layerkit.layers.base.calling import as_arrays
 from layerkit.layers.base.symbolic import (
     Application,
@@ -182,7 +182,8 @@ class Network(Layer):
             array = as_arrays(item, None, True)
             if not array.ndim or not (shape := checks.fit_shape(array.shape, tensor.shape)):
                 raise ValueError(f"'{self.name}' takes {tensor.shape}, but got {array.shape}.")
-            arrays.append(array if shape == array.shape else array.reshape(shape))
+            array = array if shape == array.shape else array.reshape(shape)
+            arrays.append(masking.hand_over(item, array))
         return only_or_all(arrays)
 
     def backward(self, dy: Any) -> Any:

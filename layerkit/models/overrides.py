@@ -10,7 +10,6 @@ from layerkit.optimizers import Optimizer
 from layerkit.training.recipe import Recipe
 
 _IN_LAYERS = {
-    "compute_mask": "There are no masks: pass one as an argument.",
     "predict_step": "Put that code in `call`.",
     "compute_loss_and_updates": "Define `compute_loss` or `train_step`.",
     **dict.fromkeys(

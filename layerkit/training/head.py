@@ -1,5 +1,6 @@
 """One output of a model, with its loss and its metrics."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from layerkit.layers.base import probing
 from layerkit.layers.base.symbolic import Shape
 from layerkit.layers.base.tape import Call, current_tape
 from layerkit.layers.normalization import Standardizer
+from layerkit.losses import steps
 from layerkit.losses.loss import MEAN, per_example_mean, require_rows, spread
 from layerkit.training import measures
 from layerkit.training.measures import Measure
@@ -81,9 +83,9 @@ class Head:
             )
 
     def score(
-        self, y_true: Array, y_pred: Array, is_weighted: bool = False
+        self, y_true: Array, y_pred: Array, is_weighted: bool = False, count: int = 0
     ) -> tuple[Array, tuple[Call, Shape]]:
-        """Return each example's loss, and what `gradient` needs."""
+        """Return the loss of each example or of `count` steps, and what `gradient` needs."""
         loss = seen(self.loss)
         expected = y_pred.shape[:-1] if loss.takes_labels else y_pred.shape
         if y_true.shape != expected and not self.takes_any_targets:
@@ -91,11 +93,26 @@ class Head:
                 f"Each target has shape {y_true.shape[1:]}, but each prediction of '{self.name}' "
                 f"has shape {y_pred.shape[1:]}."
             )
-        scores, call = current_tape().forward(loss, loss.forward, (y_true, y_pred), {})
+        tape = current_tape()
+        if count and not self.takes_any_targets:
+            whole, (y_true, y_pred) = y_pred, steps.pair_as_rows(y_true, y_pred, count)
+            tape.logits.note_reshape(whole, y_pred)
+        scores, call = tape.forward(loss, loss.forward, (y_true, y_pred), {})
+        if count:
+            return per_example_mean(steps.as_rows(scores, count)), (call, scores.shape)
         if scores.shape == () and not is_weighted:  # one loss for the batch counts for each row
             return np.broadcast_to(scores, y_pred.shape[:1]), (call, ())
         require_rows(loss, scores, len(y_pred))
         return per_example_mean(scores), (call, scores.shape)
+
+    def step_gradient(self, dy: Array, y_pred: Array, call: Call, shape: Shape) -> Array:
+        """Return the gradient for the output, given that for each step's loss."""
+        each = math.prod(shape) // len(dy)
+        dy = np.broadcast_to(dy[:, None] / each, (len(dy), each)).reshape(shape)
+        rows = current_tape().backward(call, call.layer.backward, (dy,))
+        dx: Array = rows.reshape(y_pred.shape)
+        current_tape().logits.note_reshape(rows, dx)
+        return self.graph.cast(dx)
 
     def gradient(self, dy: Array, y_pred: Array, call: Call, shape: Shape) -> Array:
         """Return the gradient for the output, given that for each example's loss."""
@@ -131,12 +148,20 @@ class Head:
             totals = self.totals(trial, *self._examples(), np.ones(2, self.dtype))
         return trial._replace(length=len(totals))
 
-    def totals(self, measure: Measure, y_true: Array, y_pred: Array, weight: Array) -> Any:
+    def totals(
+        self, measure: Measure, y_true: Array, y_pred: Array, weight: Array, by_step: bool = False
+    ) -> Any:
         """Return a metric's totals for a batch. One that keeps state has none."""
+        rows = len(y_pred)
+        if by_step:
+            y_true, y_pred = steps.pair_as_rows(y_true, y_pred, len(weight))
         arrays = measures.as_seen_by(measure, self.loss, y_true, y_pred)
         if not measure.metric.keeps_state():
-            return seen(measure.metric).totals(*arrays, weight)
+            totals = seen(measure.metric).totals(*arrays, weight)
+            if by_step and measure.metric.ranks:  # the engines collect these row by row
+                return [each.reshape(rows, -1) for each in totals]
+            return totals
         seen(measure.metric).update_state(
-            *arrays, sample_weight=weight if measure.weighted else None
+            *arrays, sample_weight=weight if measure.weighted or by_step else None
         )
         return []

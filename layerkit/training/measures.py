@@ -102,7 +102,7 @@ class CompiledMetric(metrics.Metric):
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         weights = for_each_output(sample_weight if self.weighted else None, self.names)
         y_true, y_pred = (in_order(each, self.names, "y")[self.place] for each in (y_true, y_pred))
-        plainly(self._update, y_true, y_pred, weights[self.place])
+        plainly(self._update, *self._by_step(y_true, y_pred, weights[self.place]))
 
     def _update(self, y_true: Any, y_pred: Any, weight: Any) -> None:
         if self.measure is None:

@@ -16,7 +16,9 @@ from layerkit.engines.step import Step
 from layerkit.graph.endings import refuse_squashing_twice
 from layerkit.graph.graph import Gradients, Graph, Pass
 from layerkit.graph.topology import Ports
+from layerkit.layers.base import masking
 from layerkit.layers.base.tape import Tape, current_tape
+from layerkit.losses import steps
 from layerkit.training.head import Head
 from layerkit.training.measures import new_name, results_of
 from layerkit.training.recipe import Recipe
@@ -158,16 +160,26 @@ class Objective:
             y_true = seen(head.loss).cast(targets[number], graph.dtype)
             y_pred = done.values[head.value]
             is_weighted, measures = len(targets) > count, head.measures if measure else ()
-            scores, cache = head.score(y_true, y_pred, is_weighted and measure)
-            ones: Any = np.ones_like(scores, graph.dtype) if scale or measures else None
-            weight = graph.cast(targets[count + number]) if is_weighted else ones
-            losses.append(np.add.reduce(scores * weight if is_weighted else scores))
+            mask = masking.needed_by(f"The loss of '{head.name}'", y_pred)
+            weight: Any = graph.cast(targets[count + number]) if is_weighted else None
+            ones: Any
+            if by_step := mask is not None or (is_weighted and weight.ndim > 1):
+                ones, weight = steps.step_weights(y_pred, mask, weight)
+                scores, cache = head.score(y_true, y_pred, count=len(ones))
+                in_loss = weight * (steps.share(ones) * len(y_pred))  # the mean, for each row
+            else:
+                scores, cache = head.score(y_true, y_pred, is_weighted and measure)
+                ones = np.ones_like(scores, graph.dtype) if scale or measures else None
+                in_loss = weight = weight if is_weighted else ones
+            losses.append(np.add.reduce(scores * in_loss if is_weighted or by_step else scores))
             parts.append(losses[-1] if head.factor == 1 else losses[-1] * head.factor)
             if scale:
-                dy.append(head.gradient(weight * (scale * head.factor), y_pred, *cache))
+                gradient = head.step_gradient if by_step else head.gradient
+                dy.append(gradient(in_loss * (scale * head.factor), y_pred, *cache))
                 flat.append(cache[0].derivation and not cache[0].derivation.is_connected)
             for each in measures:
-                totals = head.totals(each, y_true, y_pred, weight if each.weighted else ones)
+                counts = weight if each.weighted else ones
+                totals = head.totals(each, y_true, y_pred, counts, by_step)
                 (ranked if each.metric.ranks else summed).extend(totals)
         if scale and all(flat) and not current_tape().added:
             raise NoGradientError(

@@ -69,7 +69,14 @@ def scored(L, x, mask):
 # On JAX, Keras's `fit` does not carry the states on, so only calls can be compared.
 STATEFUL = joined(lambda L, x: [L.LSTM(2, stateful=True)(x)], batch_size=8)
 
+
+def padded(k):
+    pooled = k.layers.Masking(), k.layers.Dense(4), k.layers.GlobalAveragePooling1D()
+    return k.Sequential([k.Input((7, 2)), *pooled, k.layers.Dense(3)])
+
+
 SEQUENCE_CASES = {
+    "padded": Case(padded, STEPS * (STEPS[..., :1] < 1)),
     "recurrent layers": side_by_side(
         SHORT,
         lambda L: [

@@ -11,14 +11,14 @@ import numpy as np
 
 from layerkit.core import trees
 from layerkit.core.parameter import READER, Parameter
-from layerkit.layers.base import caches
+from layerkit.layers.base import caches, masking
 from layerkit.layers.base.calling import NO_GRADIENT, in_order_of
 from layerkit.layers.base.logits import carrier, logits_behind
 from layerkit.layers.base.tape import Method, Tape, is_array
 from layerkit.program.differentiate import with_backward
 from layerkit.program.eager import entering, without_gradient
 from layerkit.program.program import Node, known, marked
-from layerkit.program.scope import SCOPE, Scope, pull_back, unfollowed
+from layerkit.program.scope import SCOPE, Scope, plain, pull_back, unfollowed
 from layerkit.program.tracer.stand_in import StandIn, broadcast, cast, has_values, lift
 
 
@@ -42,8 +42,11 @@ class OwnBackward:
         self.form, arrays = trees.split(entering(values), is_array)
         self.inputs = [lift(array).node for array in arrays]
         self.behind = list(map(logits_behind, self.inputs))
+        masks = self._masks_of(values, arrays)
         with self._inside():
             given = list(map(self._given_in, self.inputs))
+            for array, mask in zip(given, masks, strict=False):
+                masking.note(array, mask)
             for array, found in zip(given, self.behind, strict=True):
                 if found:
                     tape.logits.note(array, found[0], self._given_in(found[1]))
@@ -51,6 +54,7 @@ class OwnBackward:
             self.result, outputs = trees.split(self.forward(*args, **options), is_array)
             self.caches, self.added = tape.caches(), tape.added[first_added:]
             squashed = list(map(tape.logits.behind, outputs))
+            made = list(map(masking.mask_of, outputs))
         self.kinds = [found and found[0] for found in squashed]
         extras = [found[1] for found in squashed if found] + [each.value for each in self.added]
         self.weights = {weight: lift(weight).node for weight in self.weights}
@@ -67,7 +71,19 @@ class OwnBackward:
         ]
         for each, node in zip(self.added, rest, strict=True):
             each.value = StandIn(node)
+        if masks or any(mask is not None for mask in made):
+            for output, mask in zip(outputs, made, strict=True):
+                masking.note(output, mask)
         return trees.filled(self.result, outputs)
+
+    def _masks_of(self, values: Any, arrays: list[Any]) -> list[Any]:
+        """Return the mask of each array as the layer will get it, or none if all are None."""
+        if not masking.in_use():
+            return []
+        masks = list(map(masking.mask_of, masking.hand_over(values, arrays)))
+        if all(mask is None for mask in masks):
+            return []
+        return masks if self.is_followed else list(map(plain, masks))
 
     def _given_in(self, node: Node) -> Any:
         return StandIn(node) if self.is_followed else StandIn(node).numpy()

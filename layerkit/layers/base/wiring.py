@@ -16,7 +16,7 @@ from layerkit.core import trees
 from layerkit.core.config import Config, snake_case
 from layerkit.core.parameter import Parameter
 from layerkit.core.sandbox import is_recording, trusted
-from layerkit.layers.base import calling, probing, restoring, wrapping
+from layerkit.layers.base import calling, masking, probing, restoring, wrapping
 from layerkit.layers.base.symbolic import Application, is_tensor, only_or_all, tensors_of
 from layerkit.layers.base.tape import TAPE, Call, current_tape
 from layerkit.layers.base.weights import Weighted, float_dtype
@@ -44,6 +44,11 @@ class Wired(Weighted):
     _input_shape: Any = None
     _other_shapes: dict[str, Any]
     _composes = False  # whether `forward` only calls other layers, so that a tape can look inside
+    supports_masking = False  # whether its output has the mask of its input
+    _has_mask_rule = False  # whether it overrides `compute_mask`
+    _makes_masks = False  # whether to ask `compute_mask` even if no input has a mask
+    _needs_mask = True  # whether a lost mask is an error, if it takes one
+    _passes_lost_mask = True
     _fixed_arguments = 0  # how many of the first arrays `backward` returns no gradient for
 
     def __init__(
@@ -65,6 +70,10 @@ class Wired(Weighted):
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        owner = next((each for each in cls.__mro__ if "compute_mask" in vars(each)), Wired)
+        cls._has_mask_rule = owner is not Wired
+        if not owner.__module__.startswith("layerkit."):
+            cls._makes_masks, cls._passes_lost_mask = True, False
         if "build" in vars(cls):
             cls.build = _marking_built(cls.build)
         wrapping.wrap_methods(cls, Wired)
@@ -74,19 +83,25 @@ class Wired(Weighted):
         self.require_initialized()
         by_call = wrapping.defines_call(self)
         method = self.call if by_call else self.forward
-        args, options = entering(calling.sorted_out(self.name, method, args, options), False)
+        given = calling.sorted_out(self.name, method, args, options)
+        args, options = masking.hand_over(given, entering(given, False))
         training = options.pop("training", None)
         if any(map(is_tensor, trees.leaves((args, options)))):
             first = list(args[0]) if isinstance(args[0], tuple) and not by_call else args[0]
             return self._connect(Application(self, (first, *args[1:]), options, training))
         dtype = self.dtype if self.index_limit is None else None
-        args = calling.as_arrays(args[0], dtype, by_call or self._composes), *args[1:]
+        x = calling.as_arrays(args[0], dtype, by_call or self._composes)
+        args = masking.hand_over(args[0], x), *args[1:]
         self._build_for(args, options)
         if training is None and (tape := current_tape()):
             training = tape.training
         if training is not None or not by_call:  # otherwise `call` has its own default
             options["training"] = bool(training)
         return self.forward(*args, **options)
+
+    def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        """Return the output's mask, given the first argument and its mask. None is no mask."""
+        return mask if self.supports_masking else None
 
     def _build_for(self, args: Any, options: Any) -> None:
         if not self.built:

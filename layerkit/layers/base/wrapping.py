@@ -8,6 +8,7 @@ from typing import Any
 
 from layerkit.core import trees
 from layerkit.core.sandbox import TRUSTED, seen, trusted
+from layerkit.layers.base import masking
 from layerkit.layers.base.calling import parameters_of
 from layerkit.layers.base.derivation import Derivation
 from layerkit.layers.base.tape import TAPE, Call, Method, Tape, names_in
@@ -78,10 +79,21 @@ def _pushing(forward: Method, owner: Any, squashing: Method | None, reshapes: bo
     may_derive, composes = owner.backward is derived_backward, "_composes" in vars(owner)
     takes_training = parameters_of(forward).takes_training
 
+    def masked(layer: Any, /, *args: Any, **options: Any) -> Any:
+        if not takes_training:
+            options.pop("training", None)
+        method = MethodType(seen(forward), layer)
+        takes = layer.call if forward is forward_by_call else method
+        return masking.run(layer, method, takes, args, options)
+
     def followed(layer: Any, /, *args: Any, **options: Any) -> Any:
-        y = with_known_options(MethodType(seen(forward), layer), *args, **options)
+        if masking.concerns(layer):
+            y = masked(layer, *args, **options)
+        else:
+            y = with_known_options(MethodType(seen(forward), layer), *args, **options)
         if squashing and args and (kind := seen(squashing)(layer, y.ndim)):
-            return StandIn(marked("squashed", y.node, lift(args[0]).node, detail=kind))
+            node = marked("squashed", y.node, lift(args[0]).node, detail=kind)
+            return masking.hand_over(y, StandIn(node))
         return y
 
     def modeless(layer: Any, /, *args: Any, training: Any = None, **options: Any) -> Any:
@@ -108,6 +120,8 @@ def _pushing(forward: Method, owner: Any, squashing: Method | None, reshapes: bo
             return tape.apply(layer, bound, backward, args, options)
         is_derived = may_derive and own_backward(layer, owner) is None
         method = derived if is_derived else seen(forward) if takes_training else modeless
+        if not is_derived and masking.concerns(layer):
+            method = masked
         if tape.running is layer:  # the graph has pushed this call, or it comes by `super()`
             y = method(layer, *args, **options)
         else:

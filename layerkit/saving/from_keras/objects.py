@@ -20,7 +20,7 @@ MODULES = {
 
 # Settings that a class here may lack, each at the value with which it does nothing, as does None.
 HARMLESS = {
-    **dict.fromkeys(["mask_zero", "rms_scaling", "renorm", "use_ema", "multi_label"], False),
+    **dict.fromkeys(["rms_scaling", "renorm", "use_ema", "multi_label"], False),
     **dict.fromkeys(["sparse", "ragged", "optional", "normalize"], False),
     "axis": -1,
     "data_format": "channels_last",
@@ -79,6 +79,13 @@ def look_up(described: Config, custom_objects: Mapping[str, Any]) -> Any:
 
 def supported(cls: type, described: Config) -> Config:
     """Return the settings that the class takes, if the others can be left out without effect."""
+    # Keras drops or merges masks in places where layerkit carries them, so results could differ.
+    if cls is layers.Masking or described["config"].get("mask_zero"):
+        setting = "" if cls is layers.Masking else ", with mask_zero=True,"
+        raise ValueError(
+            f"{label(described)}{setting} makes a mask, and cannot be read from a Keras file. "
+            "Build the same model with layerkit, and use `set_weights`."
+        )
     arguments = inspect.signature(cls).parameters.values()
     taken = {each.name for each in arguments if each.kind is not each.VAR_KEYWORD}
     taken |= {"name", "trainable", "dtype"} if issubclass(cls, layers.Layer) else set()
