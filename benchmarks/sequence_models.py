@@ -68,10 +68,9 @@ def drawn(seed):
     return Net(kind, *sizes, depth=int(depth), both_ways=both_ways)
 
 
-def layerkit_model(net):
-    import layerkit as lk
-    from layerkit import layers
-
+def compiled_model(net, library, **options):
+    """Build it with layerkit or with Keras."""
+    lk, layers = library, library.layers
     if net.tokens:
         inputs = lk.Input((net.steps,), dtype="int32")
         x = layers.Embedding(net.tokens, net.width)(inputs)
@@ -92,5 +91,5 @@ def layerkit_model(net):
     if net.heads and not net.labels_each_step:
         x = layers.GlobalAveragePooling1D()(x)
     model = lk.Model(inputs, layers.Dense(net.classes, "softmax")(x))
-    model.compile("adam", "sparse_categorical_crossentropy")
+    model.compile("adam", "sparse_categorical_crossentropy", **options)
     return model

@@ -7,19 +7,21 @@ from benchmarks.comparison import add_workloads, matrix_product_ceiling
 from benchmarks.measure import in_new_process, processes, seconds, seconds_each
 from benchmarks.peers import is_installed
 from benchmarks.report import table
-from benchmarks.sequence_models import NETS, drawn, layerkit_model
+from benchmarks.sequence_models import NETS, compiled_model, drawn
 
-PEERS = {"jax": "jax_sequences", "torch": "pytorch_sequences"}
+PEERS = {"jax": "jax_sequences", "torch": "pytorch_sequences", "keras": None}
 
 
 def add_arguments(parser):
     add_workloads(parser, NETS)
     parser.add_argument("--random", type=int, default=0, help="draw this many instead")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--alone", action="store_true", help="leave out the peers")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=[*PEERS])
 
 
 def forms_of(library, net):
+    if library == "keras":
+        return [{}, {"steps_per_execution": 32}]
     if library != "jax":
         return [{}]
     return [{}, {"whole_epoch": False}, *[{"unroll": 4}] * (not net.heads)]
@@ -29,10 +31,10 @@ def time_steps(library, net):
     """Return the time of a step in the best form, and of that form's first epoch."""
     (x, y), found = net.data(), []
     for form in forms_of(library, net):
-        if library in PEERS:
+        if PEERS.get(library):
             fit = import_module(f"benchmarks.peers.{PEERS[library]}").trainer(net, x, y, **form)
         else:
-            model = layerkit_model(net)
+            model = compiled_model(net, import_module(library), **form)
 
             def fit(epochs, model=model):
                 model.fit(x, y, net.batch_size, epochs, verbose=0)
@@ -49,7 +51,7 @@ def run(arguments):
         nets = {"/".join(map(str, (*net[:5], *net[6:8]))): net for net in chosen}
     ceiling = in_new_process(matrix_product_ceiling)
     print(f"Matrix-product ceiling: {ceiling / 1e9:.0f} GFLOP/s")
-    peers, times = [each for each in PEERS if not arguments.alone and is_installed(each)], {}
+    peers, times = list(filter(is_installed, arguments.peers)), {}
     for library in "layerkit", *peers:
         with processes(1) as pool:
             times[library] = list(pool.map(time_steps, [library] * len(nets), nets.values()))

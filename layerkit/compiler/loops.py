@@ -49,6 +49,8 @@ def summing(step: Program, strides: Sequence[Shape], many_steps: bool, unsummed:
     state, batch = step.inputs[: -len(strides)], step.inputs[-len(strides) :]
     rows, count = batch[0].shape[0], len(step.results) - unsummed
     summed, kept = step.results[:count], step.results[count:]
+    if any(node.shape[:1] != (rows,) for node in kept):
+        raise ValueError("a result that is kept whole must have a row for each example")
 
     def body(arrays: list[Any]) -> list[Any]:
         *data, flag, order = arrays[len(state) :]

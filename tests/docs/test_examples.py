@@ -54,3 +54,22 @@ def test_the_oscillator_is_solved(tmp_path):
     pytest.importorskip("llvmlite")
     output = run_example("oscillator.py", "--seed=1", tmp_path)
     assert float(re.search(r"Largest error: (.*)", output)[1]) < 1e-3
+
+
+def test_sentiment_is_learned(data_folder, tmp_path):
+    output = run_example("sentiment.py", data_folder / "text", tmp_path)
+    assert float(re.search(r"accuracy: ([\d.]+)%", output)[1]) >= 74
+
+
+def test_the_transformer_learns_and_writes(data_folder, tmp_path):
+    text = data_folder / "text" / "shakespeare.txt"
+    output = run_example("shakespeare.py", text, tmp_path, "--epochs", "1")
+    assert float(re.search(r"loss: ([\d.]+)", output)[1]) < 2.7  # frequencies alone give 3.3
+    assert len(output) > 364
+
+
+def test_bicycle_hires_are_forecast(data_folder, tmp_path):
+    table = data_folder / "tables" / "bike_sharing_day.csv"
+    output = run_example("bike_forecast.py", table, tmp_path)
+    ours, naive = map(int, re.findall(r"RMSE: (\d+)", output))
+    assert ours < 1.05 * naive
