@@ -218,6 +218,8 @@ def scan(
 
     Compiled, it stays a loop. Without `xs`, it takes `length` steps. `unroll` changes nothing.
     """
+    if any(map(is_tensor, trees.leaves((init, xs)))):
+        raise TypeError("scan takes no symbolic tensors. Call it in a layer's `call`, or a Lambda.")
     lengths = {np.shape(x)[:1] for x in trees.leaves(xs) if x is not None}
     if length is not None and lengths - {(length,)}:
         raise ValueError(f"scan got length={length}, but `xs` has another number of steps.")

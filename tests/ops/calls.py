@@ -68,8 +68,6 @@ GROUPS = {
         get_item(x, (..., 1)); take(x, [2, 0], 1); take(MATRIX, n, 0); take_along_axis(x, n, 2)
         top_k(x, 2); slice(x, (0, 1, 1), (-1, 2, 2)); slice_update(x, (0, 1, 2), y[:, :2, :1])
         fori_loop(1, 3, lambda i, total: total * x + i, y)
-        scan(lambda carry, row: (carry * 0.5 + row, carry * row), y[0], x)
-        scan(lambda carry, row: (carry * row, carry + row), y[0], x, reverse=True)
     """),
     "networks": [
         *each("elu gelu leaky_relu relu relu6 sigmoid silu swish softplus softsign", "8 * x"),
@@ -114,6 +112,8 @@ WHOLE_ARRAYS = [
         isclose(ODD, ODD[::-1], equal_nan=True); isnan(ODD); isinf(ODD); isfinite(ODD)
         top_k(n, 3); argsort(n); sort(x, None); image.resize(x, (2, 7)); normalize(0 * x)
         logsumexp(200 * x); log_softmax(200 * x); log_sigmoid(200 * x); softmax(x, None)
+        scan(lambda carry, row: (carry * 0.5 + row, carry * row), y[0], x)
+        scan(lambda carry, row: (carry * row, carry + row), y[0], x, reverse=True)
         softmax(x, (1, 2)); log_softmax(x, None); sigmoid(0.5); softmax([1.0, 2.0])
     """),
 ]

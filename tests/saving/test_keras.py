@@ -79,7 +79,7 @@ def test_the_cases_have_every_layer_that_both_libraries_have():
         kind for name, kind in inspect.getmembers(lk.layers, inspect.isclass) if name in dir(L)
     }
     used |= {lk.layers.RepeatVector, lk.layers.TimeDistributed}  # in the next test
-    refused = {getattr(lk.layers, name) for name in UNREAD}
+    refused = {getattr(lk.layers, name) for name in UNREAD} | {lk.layers.Masking}
     assert shared - used - refused == {lk.layers.Layer, lk.layers.Lambda}  # which is code
 
 

@@ -40,7 +40,7 @@ def test_models(models, data, loss, seed):
     assume(np.abs(np.concatenate(outputs, axis=None)).max() < 1e30)  # exp(exp(x)) overflows
     if loss:
         if any(output.shape[-1] == 1 for output in model.outputs):  # no loss takes a lone softmax
-            model = Model(model.inputs, [layers.Identity()(output) for output in model.outputs])
+            model = Model(model.inputs, [layers.Rescaling(2.0)(output) for output in model.outputs])
         model.compile(loss=loss)
         rows, rng = len(x[0] if isinstance(x, list) else x), random.generator(seed)
         y = [rng.normal(size=(rows, *output.shape[1:])) for output in model.outputs]
