@@ -97,7 +97,7 @@ CATALOG: dict[type[Layer], Entry] = {
     layers.Exponential: entry(),
     layers.Dropout: entry(rate=[0.4, 0.0], noise_shape=[None, (None,)]),
     layers.Embedding: entry(input_dim=[1, 3, 7], output_dim=[1, 2, 3]),
-    layers.Masking: entry(mask_value=[-100.0], chains=False),
+    layers.Masking: replace(entry(mask_value=[-100.0]), chains=False),
     layers.Lambda: entry(function=[ops.sin, ops.square]),
     layers.Flatten: entry(),
     layers.Reshape: entry(target_shape=[(-1,), (1, -1), (-1, 1, 1)]),
