@@ -96,7 +96,7 @@ class Parameter(NDArrayOperatorsMixin):
                 f"'{self.name}' has shape {self.shape}, so it cannot take a value of shape "
                 f"{np.shape(new)}."
             )
-        self.value[...] = _plain(new)
+        self.value[...] = unwrapped(new)
 
     def assign_add(self, change: ArrayLike) -> None:
         self.assign(self.value + change)
@@ -120,7 +120,7 @@ class Parameter(NDArrayOperatorsMixin):
         return self if options.get("out", (None,))[0] is self else result
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        return function(*mapped(_plain, args), **mapped(_plain, options))
+        return function(*mapped(unwrapped, args), **mapped(unwrapped, options))
 
     def __getitem__(self, key: Any) -> Any:
         return self.value[key].copy()
@@ -138,7 +138,8 @@ class Parameter(NDArrayOperatorsMixin):
         return f"<Parameter '{self.name}' shape={self.shape} dtype={self.dtype}>"
 
 
-def _plain(thing: Any) -> Any:
+def unwrapped(thing: Any) -> Any:
+    """Return a parameter's value, and anything else as it is."""
     return thing.value if isinstance(thing, Parameter) else thing
 
 

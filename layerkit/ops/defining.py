@@ -8,7 +8,7 @@ import numpy as np
 
 from layerkit.core import trees
 from layerkit.core.config import register_op
-from layerkit.core.parameter import Parameter
+from layerkit.core.parameter import Parameter, unwrapped
 from layerkit.core.sandbox import trusted
 from layerkit.layers import Lambda
 from layerkit.layers.base.symbolic import is_tensor
@@ -21,10 +21,11 @@ def op(function: Callable[..., Any], name: str | None = None) -> Callable[..., A
 
     @functools.wraps(function, assigned=["__doc__", "__name__"], updated=[])
     def apply(*args: Any, **options: Any) -> Any:
-        if any(map(is_tensor, trees.leaves((args, options)))):
+        leaves = trees.leaves((args, options))
+        if any(map(is_tensor, leaves)):
             return Lambda(apply, name=next_name(f"{apply.__name__}_op"))(*args, **options)
-        weights = [each for each in trees.leaves((args, options)) if isinstance(each, Parameter)]
-        args, options = entering(trees.mapped(_value, (args, options)), may_return=False)
+        weights = [each for each in leaves if isinstance(each, Parameter)]
+        args, options = entering(trees.mapped(unwrapped, (args, options)), may_return=False)
         result = function(*args, **options)
         return trees.mapped(functools.partial(_apart, weights), result) if weights else result
 
@@ -32,10 +33,6 @@ def op(function: Callable[..., Any], name: str | None = None) -> Callable[..., A
     apply.__module__ = "layerkit.ops"
     register_op(apply)
     return trusted(apply)
-
-
-def _value(thing: Any) -> Any:
-    return thing.value if isinstance(thing, Parameter) else thing
 
 
 def _apart(weights: list[Parameter], result: Any) -> Any:

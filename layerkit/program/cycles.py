@@ -17,15 +17,14 @@ def loops_in(nodes: Sequence[Node]) -> dict[Node, Node]:
     # Sets of carries are bits: those that a node depends on, and those whose next row needs it.
     own = {carry: 1 << number for number, carry in enumerate(carries)}
     above, below = dict.fromkeys(nodes, 0), dict.fromkeys(nodes, 0)
-    sources = {node: (*node.args, *filter(None, [node.later])) for node in nodes}
     before = None
     while before != (above, below):
         before = above.copy(), below.copy()
         for node in nodes:
-            for source in sources[node]:
+            for source in node.sources:
                 above[node] |= above[source] | own.get(source, 0)
         for node in reversed(nodes):
-            for source in sources[node]:
+            for source in node.sources:
                 below[source] |= below[node] | own.get(node, 0)
     cycles = {node: above[node] & below[node] for node in nodes}
     return {node: carries[(bits & -bits).bit_length() - 1] for node, bits in cycles.items() if bits}

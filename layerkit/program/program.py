@@ -77,6 +77,11 @@ class Node:
     born: int = field(default_factory=tick)
 
     @property
+    def sources(self) -> tuple["Node", ...]:
+        """What it reads, at this step or at the one before."""
+        return (*self.args, self.later) if self.later else self.args
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape)
 

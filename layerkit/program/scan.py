@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from layerkit.core import trees
-from layerkit.core.parameter import Parameter
+from layerkit.core.parameter import Parameter, unwrapped
 from layerkit.core.sandbox import COPIER, trusted
 from layerkit.program.program import Node
 from layerkit.program.stacking import Stacker
@@ -125,7 +125,7 @@ def _parts(tree: Any) -> tuple[Any, list[Any]]:
     """Python's numbers become float32 and int32, as in `lk.ops`."""
     form, leaves = trees.split(tree, lambda leaf: leaf is not None)
     kinds: dict[type, Any] = {float: np.float32, int: np.int32, bool: np.bool_}
-    values = (leaf.value if isinstance(leaf, Parameter) else leaf for leaf in leaves)
+    values = map(unwrapped, leaves)
     return form, [kinds[type(each)](each) if type(each) in kinds else each for each in values]
 
 

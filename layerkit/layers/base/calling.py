@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from layerkit.core import trees
-from layerkit.core.parameter import Parameter
+from layerkit.core.parameter import unwrapped
 from layerkit.core.sandbox import trusted
 from layerkit.layers.base.symbolic import Tensor, is_several
 
@@ -71,7 +71,7 @@ def as_arrays(inputs: Any, dtype: str | None, keeps_integers: bool) -> Any:
         return tuple(items) if keeps_integers and isinstance(inputs, tuple) else items
     if inputs is None:
         return None
-    x = inputs.value if isinstance(inputs, Parameter) else inputs
+    x = unwrapped(inputs)
     x = x if hasattr(x, "__array_function__") else np.asarray(x)
     is_kept = dtype is None or (keeps_integers and x.dtype.kind != "f")
     return x if is_kept else x.astype(dtype, copy=False)

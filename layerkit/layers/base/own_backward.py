@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from layerkit.core import trees
-from layerkit.core.parameter import READER, Parameter
+from layerkit.core.parameter import READER, Parameter, unwrapped
 from layerkit.layers.base import caches, masking
 from layerkit.layers.base.calling import NO_GRADIENT, in_order_of
 from layerkit.layers.base.logits import carrier, logits_behind
@@ -38,7 +38,7 @@ class OwnBackward:
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         tape, first_added = self.tape, len(self.tape.added)
-        values = trees.mapped(lambda a: a.value if isinstance(a, Parameter) else a, (args, options))
+        values = trees.mapped(unwrapped, (args, options))
         self.form, arrays = trees.split(entering(values), is_array)
         self.inputs = [lift(array).node for array in arrays]
         self.behind = list(map(logits_behind, self.inputs))

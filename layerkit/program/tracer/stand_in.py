@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from layerkit.core.parameter import Array, Parameter
+from layerkit.core.parameter import Array, Parameter, unwrapped
 from layerkit.core.sandbox import trusted
 from layerkit.program.evaluate import value_of
 from layerkit.program.indexing import IndexMap, Shape, compose, identity, picking
@@ -281,7 +281,7 @@ class StandIn(NDArrayOperatorsMixin):
 @trusted
 def lift(value: Any) -> StandIn:
     """The value itself if it is a stand-in, and otherwise a constant."""
-    value = value.value if isinstance(value, Parameter) else value
+    value = unwrapped(value)
     return value if isinstance(value, StandIn) else StandIn(constant(value))
 
 

@@ -41,9 +41,9 @@ def translate(
 def _translate_all(graph: OnnxGraph, results: list[Node], tensors: dict[Node, Value]) -> None:
     nodes = in_order(results)
     loop_of = {node: node for node in nodes if node.later} | loops_in(nodes)
-    needs = {node: (*node.args, *filter(None, [node.later])) for node in nodes}
-    leaving = {a for n in nodes for a in needs[n] if loop_of.get(a) is not loop_of.get(n)}
-    for first, run in groupby(loops_together(nodes, needs.__getitem__, loop_of.get), loop_of.get):
+    leaving = {a for n in nodes for a in n.sources if loop_of.get(a) is not loop_of.get(n)}
+    ordered = loops_together(nodes, lambda node: node.sources, loop_of.get)
+    for first, run in groupby(ordered, loop_of.get):
         if first is None:
             for node in (each for each in run if each not in tensors):
                 tensors[node] = _translate_node(graph, node, tensors)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from layerkit.core import trees
-from layerkit.core.parameter import READER, Parameter
+from layerkit.core.parameter import READER, Parameter, unwrapped
 from layerkit.layers import Layer
 from layerkit.layers.base.calling import parameters_of
 from layerkit.layers.base.tape import Call, Method, Tape, is_array
@@ -151,7 +151,7 @@ class _Tracing(Tape):
     def forward(self, layer: Any, method: Method, args: Any, options: Any) -> tuple[Any, Call]:
         if self.running is not self.layer:
             return super().forward(layer, method, args, options)
-        given = trees.mapped(lambda a: a.value if isinstance(a, Parameter) else a, (args, options))
+        given = trees.mapped(unwrapped, (args, options))
         arguments, arrays = trees.split(given, is_array)
         inputs = [lift(array).node for array in arrays]
         if id(layer) in self.paths:
