@@ -10,6 +10,7 @@ from layerkit.compiler.schedule.plan import make_plan
 from layerkit.compiler.target import current_target
 from layerkit.core.errors import CompileError, one_of
 from layerkit.core.parameter import Array
+from layerkit.engines.accounts import form_of
 from layerkit.engines.native_engine import batch_of
 from layerkit.engines.recording import record
 from layerkit.engines.step import Step
@@ -18,7 +19,7 @@ from layerkit.engines.step import Step
 def explain(step: Step, data: Sequence[Array], rows: int, trains: bool, stage: str) -> str:
     """Return the step for one batch of this many rows as text, at one stage of compiling."""
     one_of("stage", stage, "trace", "kernels", "llvm", "assembly")
-    recording = record(step.function, signature := batch_of(data, rows))
+    recording = record(step.function, signature := batch_of(form_of(data), rows))
     if stage == "trace":
         return str(recording.program)
     if reason := jit.why_unavailable():

@@ -13,8 +13,9 @@ from layerkit.compiler.target import current_target
 from layerkit.core.errors import CompileError
 from layerkit.core.lock import LAYER_LOCK
 from layerkit.core.parameter import Array, aligned_zeros
+from layerkit.engines.accounts import Form
 from layerkit.engines.recording import Recording
-from layerkit.program.program import DType, Node, supports
+from layerkit.program.program import DType, Node, Program, supports
 from layerkit.program.tracer import Signature
 
 CHUNK_BYTES = 2**21  # of data that has to be rearranged before machine code can read it
@@ -35,9 +36,9 @@ class Code(NamedTuple):
 Part = tuple[Code, int, int]  # with a number of steps, and a first row
 
 
-def batch_of(data: Sequence[Array], rows: int) -> Signature:
+def batch_of(form: Form, rows: int) -> Signature:
     """Return the shapes and dtypes in which machine code gets this many rows."""
-    return [((rows, *array.shape[1:]), _readable_dtype(array)) for array in data]
+    return [((rows, *shape), _readable_dtype(dtype)) for shape, dtype in form]
 
 
 def code_for(
@@ -56,25 +57,47 @@ def code_for(
     if form not in recording.codes:
         with LAYER_LOCK:
             step, settings = recording.general
-            if form not in recording.executables and not pays():
-                return None
-            strides = [
-                tuple(s // node.dtype.itemsize for s in own) or in_c_order(node.shape).strides
-                for own, node in zip(given, step.inputs[-len(data) :], strict=True)
-            ]
-            current_target()  # a bad LAYERKIT_CPU is no fault of the compiler's
-            try:
-                executable = recording.executables.get(form) or executable_for(
-                    collecting(step, strides, many_steps)
-                    if unsummed is None
-                    else summing(step, strides, many_steps, unsummed)
-                )
-            except Exception as error:
-                raise CompileError(f"The compiler failed on this model: {error!r}.") from None
+            if form not in recording.executables:
+                if not pays():
+                    return None
+                recording.executables[form] = _compiled(step, given, many_steps, unsummed), []
+        executable, idle_frames = recording.executables[form]
         state = [*settings, *(parameter.array for parameter in recording.parameters)]
-        recording.executables[form] = executable
-        recording.codes[form] = Code(executable, recording.rows, step.results, state, [])
+        recording.codes[form] = Code(executable, recording.rows, step.results, state, idle_frames)
     return recording.codes[form]  # type: ignore[no-any-return]
+
+
+def _compiled(
+    step: Program, layout: list[tuple[int, ...]], many_steps: bool, unsummed: int | None
+) -> Executable:
+    strides = [
+        tuple(s // node.dtype.itemsize for s in own) or in_c_order(node.shape).strides
+        for own, node in zip(layout, step.inputs[-len(layout) :], strict=True)
+    ]
+    current_target()  # a bad LAYERKIT_CPU is no fault of the compiler's
+    try:
+        return executable_for(
+            collecting(step, strides, many_steps)
+            if unsummed is None
+            else summing(step, strides, many_steps, unsummed)
+        )
+    except Exception as error:
+        raise CompileError(f"The compiler failed on this model: {error!r}.") from None
+
+
+def run_padded(
+    code: Code, real: Program, zeros: list[Array], unsummed: int | None, batch: list[Array]
+) -> list[Array]:
+    """Run one batch at the start of some longer arrays, and cut the results to the real shapes."""
+    for longer, array in zip(zeros, batch, strict=True):
+        longer[tuple(map(slice, array.shape))] = array
+    if unsummed is None:
+        results = collect([(code, 1, 0)], zeros)
+    else:
+        order = np.arange(code.rows)[None]
+        results = [total[0] for total in accumulate([code], unsummed, zeros, order, ())]
+    pairs = zip(results, real.results, strict=True)
+    return [result[tuple(map(slice, node.shape))] for result, node in pairs]
 
 
 def accumulate(
@@ -190,6 +213,7 @@ def _aim(parts: list[Part], arrays: list[Array], passes: int = 1, rows: int = 0)
     for code, steps, first_row in reversed(parts):
         try:
             frame = code.idle_frames.pop()
+            frame.hold(code.state)
         except IndexError:
             frame = Frame(code.executable, code.state)
         frame.aim(addresses, steps, first_row, passes, rows, frames[0] if frames else None)
@@ -234,17 +258,17 @@ def _is_readable(array: Array) -> bool:
     )
 
 
-def _readable_dtype(array: Array) -> DType:
+def _readable_dtype(dtype: DType) -> DType:
     """Widening float16 loses nothing."""
-    dtype = array.dtype.newbyteorder("=")
+    dtype = dtype.newbyteorder("=")
     return dtype if supports(dtype) else np.dtype("f4" if dtype == np.float16 else "f8")
 
 
 def _row_bytes(data: Sequence[Array]) -> int:
-    return sum(array[:1].size * _readable_dtype(array).itemsize for array in data)
+    return sum(array[:1].size * _readable_dtype(array.dtype).itemsize for array in data)
 
 
 def _rearranged(array: Array) -> Array:
-    copy = aligned_zeros(array.shape, _readable_dtype(array))
+    copy = aligned_zeros(array.shape, _readable_dtype(array.dtype))
     copy[...] = array
     return copy

@@ -14,6 +14,7 @@ from layerkit.core.sandbox import COPIER
 from layerkit.engines.copies import Copier, innermost_part
 from layerkit.engines.guards import Guards
 from layerkit.engines.shadows import STATE
+from layerkit.program.padding import padded
 from layerkit.program.program import Program, UnsupportedError
 from layerkit.program.settings import as_inputs, changed_constants
 from layerkit.program.tracer import Signature, trace, without_marks
@@ -27,6 +28,7 @@ class Recording:
         is_derived: Whether NumPy runs some of it on stand-ins, which is slow.
         changing: The places of its constants that have been seen to change.
         executables, codes: What the native engine has made of it.
+        padded: A longer recording, and this one in its shapes.
     """
 
     program: Program
@@ -36,6 +38,7 @@ class Recording:
     changing: set[int] = field(default_factory=set)
     executables: dict[Hashable, Any] = field(default_factory=dict)
     codes: dict[Hashable, Any] = field(default_factory=dict)
+    padded: "tuple[Recording, Recording] | None" = None
 
     @property
     def rows(self) -> int:
@@ -45,6 +48,21 @@ class Recording:
     def general(self) -> tuple[Program, list[Array]]:
         """The program with its settings as inputs, and their values."""
         return as_inputs(self.program, self.changing)
+
+    def padded_like(
+        self, twin: "Recording", shared: dict[Hashable, dict[Hashable, Any]]
+    ) -> "Recording":
+        """Return this one in a longer one's shapes. Equal programs find their code in `shared`."""
+        if self.padded is None or self.padded[0] is not twin:
+            batch = len(self.program.inputs) - len(self.parameters)
+            try:
+                program, lengths = padded(self.program, twin.program, batch, twin.changing)
+            except UnsupportedError as error:
+                raise CompileError(f"The step cannot be padded: {error}.") from None
+            parameters = [*map(Parameter, lengths), *self.parameters]
+            self.padded = twin, Recording(program, parameters, self.guards, self.is_derived)
+            self.padded[1].executables = shared.setdefault(self.padded[1].general[0].key(), {})
+        return self.padded[1]
 
     def follow(self, old: "Recording") -> None:
         """Take over what still fits from an earlier recording of the same step."""

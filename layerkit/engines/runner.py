@@ -1,15 +1,9 @@
-"""Runs one step over many batches. This is the one place that chooses between the engines.
-
-"auto" keeps an account for each shape of batch. The work done on that shape pays in, at the time it
-would take on NumPy, and recording and compiling are paid from it. So they never cost much more than
-NumPy would have, beyond a small allowance that lets a small model compile at once.
-"""
+"""Runs one step over many batches. This is the one place that chooses between the engines."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 from weakref import WeakSet
@@ -19,7 +13,9 @@ import numpy as np
 from layerkit.core.errors import CompileError, CompileWarning
 from layerkit.core.parameter import Array
 from layerkit.engines import numpy_engine
+from layerkit.engines.accounts import MOST_SHAPES, Account, Accounts, form_of
 from layerkit.engines.cost import Cost
+from layerkit.engines.lengths import REGULAR_STEPS, Lengths, deserves_its_own
 from layerkit.engines.step import Step
 
 if TYPE_CHECKING:
@@ -28,22 +24,9 @@ if TYPE_CHECKING:
 
 EngineChoice = Literal["auto", "numpy", "native"]
 
-# Seconds that may be spent before any work has paid for them, and the least work worth a program.
-TERMS = {"training": (0.25, 0.03), "evaluation": (0.05, 0.03), "prediction": (0.15, 0.0)}
-MOST_SHAPES = 4096
+ANY_ROWS = 0  # predictions of all row counts share their code, and so their account
 
 _WARNED_ABOUT: WeakSet[object] = WeakSet()
-
-
-@dataclass
-class _Account:
-    cost: Cost
-    steps: float = 0
-    rows: float = 0
-    spent: float = 0
-    refusals: int = 0
-    largest: Recording | None = None  # `cost` is that of this one
-    recordings: dict[int, Recording | CompileError] = field(default_factory=dict)  # by rows
 
 
 class Runner:
@@ -57,9 +40,8 @@ class Runner:
     """
 
     def __init__(self, step: Step, choice: EngineChoice, purpose: str, guess: Cost) -> None:
-        self.step, self.choice, self.guess, self.engine = step, choice, guess, "numpy"
-        self._allowance, self._least_work = TERMS[purpose]
-        self._accounts: dict[tuple[Hashable, int], _Account] = {}
+        self.step, self.choice, self.engine = step, choice, "numpy"
+        self.accounts, self._lengths = Accounts(purpose, guess), Lengths()
         self._shortcuts: dict[Hashable, Callable[[Sequence[Array]], list[Array] | None]] = {}
         self._native: Any = None  # the module, once it is imported
         self._refusal: CompileError | None = None
@@ -67,7 +49,7 @@ class Runner:
     def forget(self) -> None:
         """Record again, because the step's function has changed in a way that no guard covers."""
         self._shortcuts.clear()
-        for account in self._accounts.values():
+        for account in self.accounts.opened.values():
             account.recordings.clear()
 
     def expect(self, data: Sequence[Array], order: Array, size: int, steps_so_far: int = 0) -> None:
@@ -79,21 +61,23 @@ class Runner:
         """
         if self.choice == "numpy":
             return
-        (passes, rows), is_first = order.shape, not self._accounts
+        (passes, rows), form, is_first = order.shape, form_of(data), not self.accounts.opened
         steps, rest = divmod(rows, size)
-        main = self._account(data, size if steps else rest)
+        main = self.accounts.of(form, size if steps else rest)
+        main.is_regular |= passes * steps >= REGULAR_STEPS
         count = passes * -(-rows // size) + is_first * steps_so_far
-        main.steps, main.rows = main.steps + count, main.rows + count * min(size, rows)
+        self._pay_in(main, min(size, rows), count, count * min(size, rows))
         if steps and rest:
-            if (short := self._account(data, rest)) is not main:
-                short.steps, short.rows = short.steps + passes, short.rows + passes * rest
-            self._recording(main, data, size)  # both now, so that they are always paid for first
-            self._recording(short, data, rest)
+            short = self.accounts.of(form, rest)
+            short.is_regular |= main.is_regular
+            self._pay_in(short, rest, *[(short is not main) * passes * n for n in (1, rest)])
+            self._recording(main, size)  # both now, so that they are always paid for first
+            self._recording(short, rest)
 
     def is_settled(self, data: Sequence[Array], order: Array, size: int) -> bool:
         """Whether more epochs of these rows would all run on the engines of the last one."""
         sizes = {min(size, order.shape[1]), order.shape[1] % size} - {0}
-        found = [self._account(data, each).recordings.get(each) for each in sizes]
+        found = [self.accounts.of(form_of(data), each).recordings.get(each) for each in sizes]
         if self.choice == "numpy" or any(isinstance(each, CompileError) for each in found):
             return True
         return all(getattr(each, "codes", None) for each in found)
@@ -112,6 +96,9 @@ class Runner:
             Each result's sums, or its rows if it is unsummed, with a leading axis of passes.
         """
         steps, rest = divmod(order.shape[1], size)
+        if self._lengths.vary and (step := self._padding(data, order.shape[1], size, False)):
+            self.engine = "native"
+            return numpy_engine.accumulate(step, data, order, size, start)
         full = self._summing(data, size, len(data[0]) >= 2 * size) if steps else None
         short = self._summing(data, rest, False) if rest else None
         if steps and rest and bool(full) != bool(short) and len(order) == 1:
@@ -134,7 +121,12 @@ class Runner:
             key = key, array.shape, array.dtype
         shortcut = self._shortcuts.get(key)
         if shortcut is None or (results := shortcut(data)) is None:
-            parts, holds = self._collecting(data, size)
+            rows, account = len(data[0]), self.accounts.of(form_of(data), ANY_ROWS)
+            self._pay_in(account, rows % size or size, -(-rows // size), rows, True)
+            if self._lengths.vary and (step := self._padding(data, rows, size, True)):
+                self.engine = "native"
+                return numpy_engine.collect(step, data, size)
+            parts, holds = self._collecting(account, data, size)
             if not parts:
                 return self._on_numpy(numpy_engine.collect, data, size)
             if len(self._shortcuts) >= MOST_SHAPES:
@@ -155,20 +147,21 @@ class Runner:
         return results
 
     def _summing(self, data: Sequence[Array], rows: int, many_steps: bool) -> Code | None:
-        account = self._account(data, rows)
-        recording = self._recording(account, data, rows)
+        account = self.accounts.of(form_of(data), rows)
+        recording = self._recording(account, rows)
         if recording is None:
             return None
         return self._code(account, recording, data, many_steps, self.step.unsummed)
 
-    def _collecting(self, data: Sequence[Array], size: int) -> tuple[list[Part], Any]:
+    def _collecting(
+        self, account: Account, data: Sequence[Array], size: int
+    ) -> tuple[list[Part], Any]:
         """Return the parts that cover the rows, if all have code, and the check of their guards."""
-        rows, account = len(data[0]), self._account(data, 0)  # all row counts share their code
-        account.steps, account.rows = account.steps + -(-rows // size), account.rows + rows
+        rows = len(data[0])
         checks: set[Callable[[], bool]] = set()
 
         def recording(rows: int) -> Recording | None:
-            if found := self._recording(account, data, rows):
+            if found := self._recording(account, rows):
                 checks.add(found.guards.hold)
             return found
 
@@ -183,26 +176,59 @@ class Runner:
             parts.append((code, steps, first_row))
         return parts, checks.pop() if len(checks) == 1 else lambda: all(each() for each in checks)
 
-    def _account(self, data: Sequence[Array], rows: int) -> _Account:
-        form = tuple([(array.shape[1:], array.dtype) for array in data])
-        if (account := self._accounts.get((form, rows))) is None:
-            if len(self._accounts) >= MOST_SHAPES:
-                self._accounts.clear()
-            # The first two sizes are most likely an epoch's full batches and its short last one.
-            is_second = [other for other, _ in list(self._accounts)[:2]] == [form]
-            account = next(iter(self._accounts.values())) if is_second else _Account(self.guess)
-            self._accounts[form, rows] = account
-        return account
+    def _pay_in(
+        self, account: Account, size: int, steps: int, rows: int, collects: bool = False
+    ) -> None:
+        """Count work for its own shape, and for the one that it can be padded to."""
+        account.add(steps, rows)
+        self._lengths.note(account.form, size)
+        if self._lengths.vary and (longer := self._longer(account, size, collects)[0]) != account:
+            longer.add(steps, rows)
 
-    def _pays(self, account: _Account, seconds: float) -> bool:
+    def _longer(self, account: Account, rows: int, collects: bool) -> tuple[Account, int]:
+        form, more = self._lengths.rounded(account, rows)
+        return self.accounts.of(form, ANY_ROWS if collects else more), more
+
+    def _padding(self, data: Sequence[Array], rows: int, size: int, collects: bool) -> Step | None:
+        """Return the step as machine code that other lengths share, if it is to run so."""
+        runs = {}
+        for count in {min(size, rows), rows % size} - {0}:
+            account = self.accounts.of(form_of(data), ANY_ROWS if collects else count)
+            runs[count] = self._padded(account, count, collects)
+            if runs[count] is None:
+                return None
+        return self.step._replace(function=lambda batch: runs[len(batch[0])](batch))
+
+    def _padded(self, account: Account, rows: int, collects: bool) -> Any:
+        while True:
+            longer, more = self._longer(account, rows, collects)
+            if longer is account or deserves_its_own(account, longer):
+                return None
+            try:
+                return self._padded_to(longer, more, account, rows, collects)
+            except CompileError:  # which its own shape may not meet
+                account.misfits += 1
+
+    def _padded_to(
+        self, longer: Account, more: int, account: Account, rows: int, collects: bool
+    ) -> Any:
+        if not (twin := self._record(longer, more, longer)):
+            return None
+        # Other lengths are recorded only once there is code for them to share.
+        longer.is_paid = longer.is_paid or self._pays(longer, longer.cost.compiling)
+        if not longer.is_paid or not (own := self._record(account, rows, longer)):
+            return None
+        unsummed = None if collects else self.step.unsummed
+        zeros = [np.zeros(*each) for each in self._native.batch_of(longer.form, more)]
+        pays = partial(self._pays, longer, longer.cost.compiling * any(longer.shared.values()))
+        general = own.padded_like(twin, longer.shared)
+        code = self._native.code_for(general, zeros, False, unsummed, pays)
+        return code and partial(self._native.run_padded, code, own.program, zeros, unsummed)
+
+    def _pays(self, account: Account, seconds: float) -> bool:
         """Whether to spend this long on the account's shape. If so, it is charged."""
-        if self.choice == "auto":
-            work = account.cost.on_numpy(account.steps, account.rows)
-            owed = max(account.spent + seconds - work, 0)
-            is_slight = self.guess.on_numpy(account.steps, account.rows) < self._least_work
-            if is_slight or owed > self._allowance:
-                return False
-            account.spent, self._allowance = account.spent + seconds - owed, self._allowance - owed
+        if self.choice == "auto" and not self.accounts.charge(account, seconds):
+            return False
         return self.choice != "numpy" and self._start_native()
 
     def _start_native(self) -> bool:
@@ -219,35 +245,38 @@ class Runner:
                 self.choice = "numpy"
         return self._native is not None
 
-    def _recording(self, account: _Account, data: Sequence[Array], rows: int) -> Recording | None:
+    def _recording(self, account: Account, rows: int) -> Recording | None:
+        try:
+            return self._record(account, rows, account)
+        except CompileError as error:
+            self._give_up(account, rows, error)
+            return None
+
+    def _record(self, account: Account, rows: int, payer: Account) -> Recording | None:
         old = account.recordings.get(rows)
         if old is not None and old.guards.hold():
             return None if isinstance(old, CompileError) else old
         # A higher price for recording again keeps a step that always changes mostly on NumPy.
         price = account.cost.recording * (1 if old is None else 6) * 4**account.refusals
-        if not self._pays(account, price):
+        if not self._pays(payer, price):
             return None
         from layerkit.engines.recording import record
 
         if len(account.recordings) >= MOST_SHAPES:
             account.recordings.clear()
-        try:
-            new = record(self.step.function, self._native.batch_of(data, rows))
-        except CompileError as error:
-            self._give_up(account, rows, error)
-            return None
+        new = record(self.step.function, self._native.batch_of(account.form, rows))
         if old is not None and not isinstance(old, CompileError):
             new.follow(old)
-        if (largest := account.largest) and largest.guards.covers(new.guards):
+        if (largest := payer.largest) and largest.guards.covers(new.guards):
             new.guards = largest.guards
-        if largest is None or rows >= largest.rows:
+        if account.largest is None or rows >= account.largest.rows:
             account.largest, account.cost = new, Cost.of_program(new.program, new.is_derived)
-            self.guess = self.guess._replace(recording=account.cost.recording)
+            self.accounts.guess = self.accounts.guess._replace(recording=account.cost.recording)
         account.recordings[rows] = new
         return new
 
     def _code(
-        self, account: _Account, recording: Recording, data: Any, many: bool, unsummed: int | None
+        self, account: Account, recording: Recording, data: Any, many: bool, unsummed: int | None
     ) -> Code | None:
         pays = partial(self._pays, account, account.cost.compiling)
         try:
@@ -257,7 +286,7 @@ class Runner:
             self._give_up(account, recording.rows, error)
             return None
 
-    def _give_up(self, account: _Account, rows: int, error: CompileError) -> None:
+    def _give_up(self, account: Account, rows: int, error: CompileError) -> None:
         if self.choice == "native":
             account.recordings.pop(rows, None)
             raise error.__cause__ if type(error.__cause__) is ValueError else error

@@ -97,6 +97,18 @@ def supports(dtype: DType) -> bool:
     return dtype.isnative and (dtype.kind in "biu" or dtype.char in "fd")
 
 
+def neutral(combine: str, dtype: DType) -> Any:
+    """The value that a reduction starts from, and that changes none."""
+    if combine in ("add", "multiply"):
+        return combine == "multiply"
+    if dtype.kind in "iu":
+        lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
+        return lowest if combine == "maximum" else highest
+    if dtype.kind == "b":
+        return combine == "minimum"
+    return -np.inf if combine == "maximum" else np.inf
+
+
 def constant(value: ArrayLike, dtype: DType | None = None) -> Node:
     array = np.asarray(value, dtype)
     if not supports(array.dtype):

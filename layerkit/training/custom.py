@@ -107,7 +107,7 @@ class CustomObjective:
         custom: Any = runner.step.function
         if trained != self.model.trainable_weights:  # more weights may need more slots
             custom.rehearse(sample())
-            runner.guess = Cost.of_layer(self.model, training)
+            runner.accounts.guess = Cost.of_layer(self.model, training)
             runner.forget()
         self._runners[key] = runner, self.model.trainable_weights
         self.names, self._step = list(custom.kept), custom if training else self._step

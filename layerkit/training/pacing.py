@@ -16,7 +16,7 @@ class Pace:
     def __init__(self, runner: Runner, batch_size: int, weights: int = 0) -> None:
         # Each training call copies and checks the weights, so with many it pays to call less often.
         self.seconds = min(_SECONDS_PER_CALL + 5e-8 * weights, _LONGEST_CALL)
-        self.steps = max(1, int(self.seconds / runner.guess.on_numpy(1, batch_size) / 4))
+        self.steps = max(1, int(self.seconds / runner.accounts.guess.on_numpy(1, batch_size) / 4))
 
     def cut(self, rows: Rows, one_by_one: bool = False) -> Iterator[Rows]:
         """Yield the rows of one call after another, and learn from how long each takes."""

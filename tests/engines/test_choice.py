@@ -10,15 +10,6 @@ from tests.samples import line, regressor
 native_engine = pytest.importorskip("layerkit.engines.native_engine")
 
 
-@pytest.fixture
-def compiled(monkeypatch):
-    loops, compile_loop = [], native_engine.executable_for
-    monkeypatch.setattr(
-        native_engine, "executable_for", lambda loop: loops.append(loop) or compile_loop(loop)
-    )
-    return loops
-
-
 def test_a_few_predictions_of_many_lengths_compile_only_a_few(compiled):
     model = lk.Sequential([lk.Input((None, 2)), layers.Conv1D(3, 2), layers.GlobalMaxPooling1D()])
     for length in range(2, 52):

@@ -9,7 +9,7 @@ from sklearn.model_selection import train_test_split
 
 import layerkit as lk
 from layerkit.compiler.runtime import jit
-from layerkit.engines import runner
+from layerkit.engines import accounts
 from layerkit.estimators import NetClassifier, NetRegressor, features, load, rows
 from layerkit.estimators.network import Bins
 from layerkit.estimators.recipe import Schedule, equal_batches
@@ -35,7 +35,7 @@ def test_a_raw_table_is_learned_and_left_unchanged(sales, regressor):
 
 
 def test_rounding_does_not_wait_for_compiling_to_pay(sales, tmp_path, monkeypatch):
-    monkeypatch.setitem(runner.TERMS, "prediction", (0.0, 0.0))  # As for a large network.
+    monkeypatch.setitem(accounts.TERMS, "prediction", (0.0, 0.0))  # As for a large network.
     x, y = sales
     fitted = NetRegressor((256, 256), n_networks=1, epochs=2, random_state=0).fit(x, y)
     fitted.save(tmp_path / "model.lk")

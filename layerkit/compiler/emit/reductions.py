@@ -2,29 +2,15 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
-
-import numpy as np
 
 from layerkit.compiler.emit.builder import Carried, Integer
 from layerkit.compiler.emit.expressions import Index, Lanes, Point
 from layerkit.compiler.emit.loops import UNROLL_BUDGET, Loops, at, in_panels
 from layerkit.compiler.schedule.phases import CACHE_BYTES
 from layerkit.compiler.schedule.tiles import best_tile
-from layerkit.program.program import DType, Node
+from layerkit.program.program import Node, neutral
 
 Cell = tuple[Point, Lanes]  # one vector of results
-
-
-def _starting_value(combine: str, dtype: DType) -> Any:
-    if combine in ("add", "multiply"):
-        return combine == "multiply"
-    if dtype.kind in "iu":
-        lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
-        return lowest if combine == "maximum" else highest
-    if dtype.kind == "b":
-        return combine == "minimum"
-    return -np.inf if combine == "maximum" else np.inf
 
 
 class ReductionWriter:
@@ -162,7 +148,7 @@ class ReductionWriter:
 
     def _start_sums(self, lanes: Lanes, count: int) -> Carried:
         arithmetic, dtype = self.loops.expressions.arithmetic(lanes), self.term.dtype
-        start = arithmetic.literal(_starting_value(self.kernel.combine, dtype), dtype)
+        start = arithmetic.literal(neutral(self.kernel.combine, dtype), dtype)
         return Carried(arithmetic.type(dtype), [start] * count)
 
     def _add_term(self, total: str, point: Point, lanes: Lanes) -> str:

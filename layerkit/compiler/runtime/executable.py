@@ -56,7 +56,6 @@ class Frame:
     def __init__(self, executable: Executable, state: Sequence[Array]) -> None:
         self.executable = executable
         self.threads = thread_count() if executable.serve else 1
-        self.state = state
         self.arena = aligned_zeros((executable.arena_size(self.threads),), np.uint8)
         for offset, contents in executable.constants:
             self.arena[offset : offset + len(contents)] = np.frombuffer(contents, np.uint8)
@@ -64,10 +63,18 @@ class Frame:
         self.address = words.ctypes.data
         self.words = words.data  # a memoryview, which is quicker to write to
         self.words[Slot.ARENA] = self.arena.ctypes.data
-        for slot, array in enumerate(state, Slot.INPUTS):
-            self.words[slot] = array.ctypes.data
+        self.state: Sequence[Array | None] = [None] * len(state)
+        self.hold(state)
         self.then: Frame | None = None
         self.wants_team = False
+
+    def hold(self, state: Sequence[Array]) -> None:
+        """Take these as the first inputs, which stay from one run to the next."""
+        if state is not self.state:
+            for slot, (old, new) in enumerate(zip(self.state, state, strict=True), Slot.INPUTS):
+                if new is not old:
+                    self.words[slot] = new.ctypes.data
+            self.state = state
 
     def aim(
         self,

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 Log = list[dict[Any, bool]]  # for each call, whether each attribute's first access was a write
 
 FREE_SIZES = 48, 96  # tried for an axis of any length
+SHORT_SIZES = 4, 8  # and then these, which fit a short table of positions
 
 _PROBING: ContextVar[bool] = ContextVar("probing", default=False)
 
@@ -57,17 +58,25 @@ def results(layer: Wired, args: Any, options: Any) -> Any:
             raise ValueError("forward must return an array with a row for each example.")
         return y
 
-    def both(fill: int) -> list[Any]:
-        attempts = (2, FREE_SIZES[0], True, fill), (3, FREE_SIZES[1], False, fill)
-        return probe(layer, [functools.partial(attempt, *each) for each in attempts])
+    def both(sizes: tuple[int, int]) -> list[Any]:
+        def filled_with(fill: int) -> list[Any]:
+            attempts = (2, sizes[0], True, fill), (3, sizes[1], False, fill)
+            return probe(layer, [functools.partial(attempt, *each) for each in attempts])
 
+        try:
+            return filled_with(1)
+        except IndexError:  # its input picks from a table, of which 0 is sure to be a row
+            return filled_with(0)
+
+    shapes = [each.shape for each in trees.leaves((args, options)) if is_tensor(each)]
     try:
         try:
-            first, second = both(1)
-        except IndexError:  # its input picks from a table, of which 0 is sure to be a row
-            first, second = both(0)
+            first, second = both(FREE_SIZES)
+        except (ValueError, IndexError):
+            if all(all(shape[1:]) for shape in shapes):
+                raise
+            first, second = both(SHORT_SIZES)
     except ValueError as error:
-        shapes = [each.shape for each in trees.leaves((args, options)) if is_tensor(each)]
         message = f"'{layer.name}' cannot take input of shape {only_or_all(shapes)}: {error}"
         raise ValueError(message) from error
     (form, arrays), others = trees.split(second, is_array), trees.split(first, is_array)[1]
