@@ -150,7 +150,17 @@ class SimpleRNNCell(Cell):
         return ByName(x=dx, states=[dh])
 
 
-class LSTMCell(Cell):
+class GatedCell(Cell):
+    """A cell whose gates pass through `recurrent_activation`."""
+
+    def __init__(
+        self, units: int, activation: Any, recurrent_activation: Any, use_bias: bool, **options: Any
+    ) -> None:
+        super().__init__(units, activation, use_bias, **options)
+        self.recurrent_activation = Activation(recurrent_activation, name="gate").activation
+
+
+class LSTMCell(GatedCell):
     """c′ = f c + i g, and h′ = o activation(c′). The states are [h, c].
 
     x W + h U + b has four parts: the input gate i, the forget gate f, the candidate g and the
@@ -173,8 +183,7 @@ class LSTMCell(Cell):
         unit_forget_bias: bool = True,
         **options: Any,
     ) -> None:
-        super().__init__(units, activation, use_bias, **options)
-        self.recurrent_activation = Activation(recurrent_activation, name="gate").activation
+        super().__init__(units, activation, recurrent_activation, use_bias, **options)
         self.unit_forget_bias = unit_forget_bias
 
     def _bias_start(self, width: int) -> tuple[tuple[int, ...], Any]:
@@ -214,7 +223,7 @@ class LSTMCell(Cell):
         return ByName(x=dx, states=[dh, dc * self.f])
 
 
-class GRUCell(Cell):
+class GRUCell(GatedCell):
     """h′ = u h + (1 - u) g. The states are [h].
 
     W, U and b have three parts: the update gate u, the reset gate r and the candidate g. Each gate
@@ -238,8 +247,7 @@ class GRUCell(Cell):
         reset_after: bool = True,
         **options: Any,
     ) -> None:
-        super().__init__(units, activation, use_bias, **options)
-        self.recurrent_activation = Activation(recurrent_activation, name="gate").activation
+        super().__init__(units, activation, recurrent_activation, use_bias, **options)
         self.reset_after = reset_after
 
     def _bias_start(self, width: int) -> tuple[tuple[int, ...], Any]:

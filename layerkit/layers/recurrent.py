@@ -120,7 +120,21 @@ class SimpleRNN(Recurrent):
         super().__init__(SimpleRNNCell, own, **options)
 
 
-class LSTM(Recurrent):
+class Gated(Recurrent):
+    """What `LSTM` and `GRU` share.
+
+    Args:
+        use_cudnn: Changes nothing.
+    """
+
+    def __init__(
+        self, kind: type[Cell], own: dict[str, Any], *, use_cudnn: Any = "auto", **options: Any
+    ) -> None:
+        one_of("use_cudnn", use_cudnn, "auto", True, False)
+        super().__init__(kind, own, **options)
+
+
+class LSTM(Gated):
     """An `LSTMCell`, run over (batch, steps, features). Its states are [h, c].
 
     >>> LSTM(3)(np.ones((2, 5, 4))).shape
@@ -130,7 +144,6 @@ class LSTM(Recurrent):
         activation, recurrent_activation: Those of the candidate, and of the gates.
         use_bias: Whether to add b.
         unit_forget_bias: Whether the forget gate's bias starts at 1.
-        use_cudnn: Changes nothing.
     """
 
     def __init__(
@@ -141,16 +154,14 @@ class LSTM(Recurrent):
         use_bias: bool = True,
         *,
         unit_forget_bias: bool = True,
-        use_cudnn: bool | str = "auto",
         **options: Any,
     ) -> None:
-        one_of("use_cudnn", use_cudnn, "auto", True, False)
         own = {"units": units, "activation": activation, "use_bias": use_bias}
         own |= {"recurrent_activation": recurrent_activation, "unit_forget_bias": unit_forget_bias}
         super().__init__(LSTMCell, own, **options)
 
 
-class GRU(Recurrent):
+class GRU(Gated):
     """A `GRUCell`, run over (batch, steps, features). Its states are [h].
 
     >>> GRU(3)(np.ones((2, 5, 4))).shape
@@ -160,7 +171,6 @@ class GRU(Recurrent):
         activation, recurrent_activation: Those of the candidate, and of the gates.
         use_bias: Whether to add b.
         reset_after: Whether the reset gate acts after the product with U, or before it.
-        use_cudnn: Changes nothing.
     """
 
     def __init__(
@@ -171,10 +181,8 @@ class GRU(Recurrent):
         use_bias: bool = True,
         *,
         reset_after: bool = True,
-        use_cudnn: bool | str = "auto",
         **options: Any,
     ) -> None:
-        one_of("use_cudnn", use_cudnn, "auto", True, False)
         own = {"units": units, "activation": activation, "use_bias": use_bias}
         own |= {"recurrent_activation": recurrent_activation, "reset_after": reset_after}
         super().__init__(GRUCell, own, **options)
