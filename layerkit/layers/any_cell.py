@@ -9,6 +9,7 @@ from layerkit.core import trees
 from layerkit.core.parameter import Array
 from layerkit.layers.base.calling import parameters_of
 from layerkit.layers.base.symbolic import listed
+from layerkit.layers.base.tape import current_tape
 from layerkit.layers.base.wrapping import defines_call
 from layerkit.layers.cells import Cell
 from layerkit.layers.layer import Layer
@@ -97,7 +98,13 @@ def dropout_masks_of(cell: Any, x: Array, training: bool) -> Any:
 def run_cell(cell: Any, x: Array, states: Any, training: bool, dropout_masks: Any) -> Any:
     """Return the output and the new states, nested as the old ones are."""
     options = {} if dropout_masks is None else {"dropout_masks": dropout_masks}
+    added = len(current_tape().added)
     result = cell(x, states, training=training, **options)
+    if len(current_tape().added) > added:
+        raise TypeError(
+            f"'{cell.name}' calls add_loss, which a cell cannot do. Return the value in its output "
+            "or sum it in a state, and call add_loss in a layer after the recurrent one."
+        )
     if not isinstance(result, tuple | list) or len(result) != 2:
         raise ValueError(f"'{cell.name}' must return its output and its new states.")
     return result[0], nested_like(states, result[1], f"The new states of '{cell.name}'")

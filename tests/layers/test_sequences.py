@@ -202,3 +202,14 @@ def test_a_stateful_model_fits_at_its_batch_size_and_only_in_order():
         model.fit(x, y, verbose=0)
     model.fit(x, y, shuffle=False, validation_data=(x, y), verbose=0)
     assert int(model.optimizer.iterations) == 3
+
+
+def test_a_cell_that_adds_a_loss_is_refused():
+    class Penalised(OwnCell):
+        def call(self, inputs, states):
+            self.add_loss(states[0] ** 2)
+            return super().call(inputs, states)
+
+    for given in X, lk.Input((3, 2)):
+        with pytest.raises(TypeError, match="add_loss, which a cell cannot"):
+            layers.RNN(Penalised())(given)
