@@ -12,7 +12,7 @@ from layerkit.core import trees
 from layerkit.core.parameter import Array, Parameter
 from layerkit.core.sandbox import seen
 from layerkit.graph.topology import Topology
-from layerkit.layers.base import masking
+from layerkit.layers.base import mask_table
 from layerkit.layers.base.calling import NO_GRADIENT, in_order_of
 from layerkit.layers.base.own_backward import misshapen
 from layerkit.layers.base.symbolic import Application, Shape, Tensor
@@ -171,7 +171,7 @@ class Graph:
         """Return the array in the model's dtype."""
         if array.dtype == self.dtype or (keeps_integers and array.dtype.kind != "f"):
             return array
-        return masking.hand_over(array, array.astype(self.dtype))  # type: ignore[no-any-return]
+        return mask_table.hand_over(array, array.astype(self.dtype))  # type: ignore[no-any-return]
 
     def affected_by(self, weights: Collection[Parameter]) -> set[int]:
         """Return the values that depend on any of these weights."""

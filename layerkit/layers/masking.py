@@ -12,7 +12,6 @@ class Masking(Layer):
     """y = x, with zeros and a mask at each step whose features all equal `mask_value`."""
 
     supports_masking = _makes_masks = True
-    _passes_lost_mask = False
 
     def __init__(self, mask_value: float = 0.0, **options: Any) -> None:
         super().__init__(**options)

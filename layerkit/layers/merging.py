@@ -11,7 +11,8 @@ import numpy as np
 
 from layerkit.core.einsum import einsum
 from layerkit.core.parameter import Array
-from layerkit.layers.base import masking
+from layerkit.layers.base.lost_mask import Lost
+from layerkit.layers.base.mask_operations import united
 from layerkit.layers.base.symbolic import Shape
 from layerkit.layers.layer import Layer
 from layerkit.layers.normalization import feature_axes
@@ -27,8 +28,8 @@ class Merge(Layer):
             raise ValueError(f"'{self.name}' takes a list of inputs, as in layer([a, b]).")
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
-        """A step is real if it is so in every input that has a mask."""
-        return masking.common(mask or ())
+        """A step is real if it is so in any input that has a mask."""
+        return united(mask or ())
 
 
 class Add(Merge):
@@ -77,7 +78,18 @@ class Dot(Merge):
         self.axes = axes
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
-        return None if mask is None else masking.Lost(f"'{self.name}'")
+        """The mask is lost, or ends if the sum runs over all the steps."""
+        if mask is None:
+            return None
+        summed = self.summed_axes([x.shape for x in inputs])
+        holds_steps = [
+            real is not None and axis < real.ndim
+            for x, real, gone in zip(inputs, mask, summed, strict=True)
+            for axis in range(1, x.ndim)
+            if axis != gone
+        ]
+        axes = frozenset(axis for axis, holds in enumerate(holds_steps, 1) if holds)
+        return Lost(f"'{self.name}'", axes) if axes or holds_steps[1:] else None
 
     def summed_axes(self, shapes: list[Shape]) -> tuple[int, int]:
         """Return the axis of each input, counted from the front."""
@@ -102,18 +114,23 @@ class Dot(Merge):
 
 
 class Multiply(Merge):
-    """y = x₁ x₂ ..., element by element, with broadcasting."""
+    """y = x₁ x₂ ..., element by element, with broadcasting. A masked factor is left out."""
 
-    def forward(self, x: list[Array], training: bool = False) -> Any:
-        self.x = x
-        return functools.reduce(operator.mul, _same_rank(x))
+    _needs_mask = False  # its result has lost the mask too
+
+    def forward(self, x: list[Array], training: bool = False, mask: Any = None) -> Any:
+        self.masks = mask or [None] * len(x)
+        self.real = None if any(each is None for each in self.masks) else united(self.masks)
+        self.x = [_where(real, factor, 1) for real, factor in zip(self.masks, x, strict=True)]
+        return _where(self.real, functools.reduce(operator.mul, _same_rank(self.x)), 0)
 
     def backward(self, dy: Array) -> Any:
-        factors = _same_rank(self.x)
-        return [
+        factors, dy = _same_rank(self.x), _where(self.real, dy, 0)
+        dx = [
             _sum_to(x.shape, functools.reduce(operator.mul, factors[:i] + factors[i + 1 :], dy))
             for i, x in enumerate(self.x)
         ]
+        return [_where(real, each, 0) for real, each in zip(self.masks, dx, strict=True)]
 
 
 class Concatenate(Merge):
@@ -138,7 +155,7 @@ class Concatenate(Merge):
         if (rank := max((m.ndim for m in mask or () if m is not None), default=0)) <= axis:
             return super().compute_mask(inputs, mask)
         parts = [
-            masking.common([np.ones(x.shape[:rank], bool), m])
+            united([np.full(x.shape[:rank], m is None), m])
             for x, m in zip(inputs, mask, strict=True)
         ]
         return np.concatenate(parts, axis=axis)
@@ -178,6 +195,12 @@ def _pair(inputs: list[Any]) -> list[Any]:
     if len(inputs) != 2:
         raise ValueError(f"it takes two inputs, not {len(inputs)}.")
     return inputs
+
+
+def _where(mask: Any, x: Array, at_padding: float) -> Array:
+    if mask is None:
+        return x
+    return np.where(mask[(..., *[None] * (x.ndim - mask.ndim))], x, at_padding)
 
 
 def _same_rank(arrays: list[Array]) -> list[Array]:

@@ -39,7 +39,6 @@ class RepeatVector(Layer):
     """(batch, features) to (batch, n, features): the same vector at each of n steps."""
 
     supports_masking = True
-    _passes_lost_mask = False
 
     def __init__(self, n: int, **options: Any) -> None:
         super().__init__(**options)

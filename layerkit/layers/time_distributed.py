@@ -5,7 +5,7 @@ from typing import Any
 from layerkit.core import trees
 from layerkit.core.parameter import Array
 from layerkit.layers import activations
-from layerkit.layers.base import masking
+from layerkit.layers.base import mask_table
 from layerkit.layers.base.calling import ByName, in_order_of
 from layerkit.layers.dense import Dense
 from layerkit.layers.layer import Layer
@@ -43,7 +43,7 @@ class TimeDistributed(Wrapper):
             return self.layer.forward(x, training=training)
         steps = self.regroup.forward(x, (-1, *x.shape[2:]))
         if mask is not None and (mask.ndim > 2 or self.mixes_rows):
-            masking.note(steps, mask.reshape(-1, *mask.shape[2:]))
+            mask_table.note(steps, mask.reshape(-1, *mask.shape[2:]))
         y = self.layer.forward(steps, training=training)
         if not hasattr(y, "shape"):
             raise ValueError(f"'{self.name}' needs a layer that returns one array.")

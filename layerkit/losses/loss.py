@@ -13,10 +13,10 @@ from layerkit.core.config import snake_case
 from layerkit.core.errors import one_of
 from layerkit.core.parameter import Array
 from layerkit.core.sandbox import trusted
-from layerkit.layers.base import masking
+from layerkit.layers.base import mask_table
 from layerkit.layers.base.logits import EPSILON as EPSILON
 from layerkit.layers.base.symbolic import Shape
-from layerkit.layers.base.tape import plainly
+from layerkit.layers.base.tape import current_tape, plainly
 from layerkit.layers.base.wrapping import own_backward
 from layerkit.layers.layer import Layer
 from layerkit.losses import steps
@@ -59,7 +59,10 @@ class Loss(Layer):
         self, y_true: ArrayLike, y_pred: ArrayLike, sample_weight: ArrayLike | None = None
     ) -> Any:
         """Return the mean loss, or what `reduction` says."""
-        mask = masking.needed_by(f"The loss '{self.name}'", y_pred)
+        if (tape := current_tape()) and isinstance(tape.running, Loss):  # which sees to the mask
+            mask = mask_table.kept(y_pred)
+        else:
+            mask = mask_table.needed_by(f"The loss '{self.name}'", y_pred)
         targets, predictions = self._checked(*entering((y_true, y_pred), may_return=False))
         if steps.count_apart(predictions, mask, sample_weight):
             return self._of_steps(targets, predictions, mask, sample_weight)
@@ -83,6 +86,7 @@ class Loss(Layer):
     def _of_steps(self, targets: Array, predictions: Array, mask: Any, weight: Any) -> Any:
         """The mean is over the real steps."""
         real, weights = steps.step_weights(predictions, mask, weight)
+        targets = steps.without_nan_at_padding(targets, mask)
         if self.takes_any_targets():
             losses = steps.as_rows(self.forward(targets, predictions), len(real))
         else:

@@ -35,9 +35,17 @@ def for_metric(y_true: Any, y_pred: Any, mask: Any, weight: Any) -> tuple[Any, A
     """Return the arguments of a metric, with a row for each step if steps count differently."""
     if not count_apart(y_pred, mask, weight):
         return y_true, y_pred, weight
-    y_true, y_pred = _numbers(y_true), _numbers(y_pred)
+    y_true, y_pred = without_nan_at_padding(_numbers(y_true), mask), _numbers(y_pred)
     weights = step_weights(y_pred, mask, weight)[1]
     return *pair_as_rows(y_true, y_pred, len(weights)), weights
+
+
+def without_nan_at_padding(y_true: Array, mask: Any) -> Array:
+    """A weight of 0 would not cancel it."""
+    if mask is None or y_true.dtype.kind != "f" or y_true.shape[: mask.ndim] != mask.shape:
+        return y_true
+    real = (mask != 0)[(..., *[None] * (y_true.ndim - mask.ndim))]
+    return np.where(real | np.isfinite(y_true), y_true, 0)
 
 
 def as_rows(array: Array, count: int) -> Array:

@@ -12,7 +12,7 @@ from layerkit.core.config import Configurable, snake_case
 from layerkit.core.members import members
 from layerkit.core.parameter import Array, Parameter
 from layerkit.core.sandbox import is_recording
-from layerkit.layers.base import masking
+from layerkit.layers.base import mask_table
 from layerkit.layers.base.calling import parameters_of
 from layerkit.layers.base.tape import plainly
 from layerkit.losses import steps
@@ -73,7 +73,7 @@ class Metric(Configurable):
         plainly(lambda *arrays: self._keep(self._totals_of(*arrays)), *arrays)
 
     def _by_step(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
-        mask = masking.needed_by(f"The metric '{self.name}'", y_pred)
+        mask = mask_table.needed_by(f"The metric '{self.name}'", y_pred)
         if not steps.count_apart(y_pred, mask, sample_weight):
             return y_true, y_pred, sample_weight
         return plainly(steps.for_metric, y_true, y_pred, mask, sample_weight)

@@ -17,7 +17,7 @@ from layerkit.data.feed import Rows
 from layerkit.data.sources import is_stream, source_of
 from layerkit.data.streams import x_of
 from layerkit.graph.topology import in_order
-from layerkit.layers.base import masking
+from layerkit.layers.base import mask_table, masked_result
 from layerkit.layers.base.calling import as_arrays
 from layerkit.layers.base.symbolic import Tensor, listed, only_or_all
 from layerkit.layers.base.tape import Tape, current_tape
@@ -194,20 +194,20 @@ class Model(Compiled):
         if (tape := current_tape()) and tape.follows and self.built:
             if any(map(checks.column_names, listed(inputs))):
                 inputs = only_or_all(self._predictor_for(inputs).reader.read(inputs))
-            inputs = self._fitted(masking.hand_over(inputs, entering(inputs, may_return=False)))
+            inputs = self._fitted(mask_table.hand_over(inputs, entering(inputs, may_return=False)))
         if tape and (tape.running or tape.follows):  # inside a layer, it is one like any other
             return super().__call__(inputs, training=training)
         predictor = self._predictor_for(inputs)
         arrays = [np.array(array) for array in predictor.reader.read(inputs)]
-        if masking.in_use():
+        if mask_table.in_use():
             names = self.require_topology().inputs.names
-            masking.hand_over(
+            mask_table.hand_over(
                 in_order(inputs, names, "x") if isinstance(inputs, dict) else inputs, arrays
             )
         with LAYER_LOCK:
             outputs = self._graph.predict(arrays, bool(training), tape := Tape(for_backward=False))
         object.__setattr__(self, "_last_added", tape.added)
-        return predictor.outputs.pack(outputs)
+        return predictor.outputs.pack(masked_result.given_out(outputs))
 
     def gradients(
         self, x: Any, y: Any, per_example: bool = False, *, sample_weight: Any = None

@@ -11,7 +11,7 @@ from layerkit.core.errors import NotBuiltError
 from layerkit.graph.graph import Graph
 from layerkit.graph.topology import Topology, in_order, rebuild
 from layerkit.layers import Layer
-from layerkit.layers.base import masking, restoring
+from layerkit.layers.base import mask_table, restoring
 from layerkit.layers.base.calling import as_arrays
 from layerkit.layers.base.symbolic import (
     Application,
@@ -183,7 +183,7 @@ class Network(Layer):
             if not array.ndim or not (shape := checks.fit_shape(array.shape, tensor.shape)):
                 raise ValueError(f"'{self.name}' takes {tensor.shape}, but got {array.shape}.")
             array = array if shape == array.shape else array.reshape(shape)
-            arrays.append(masking.hand_over(item, array))
+            arrays.append(mask_table.hand_over(item, array))
         return only_or_all(arrays)
 
     def backward(self, dy: Any) -> Any:

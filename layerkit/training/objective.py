@@ -16,7 +16,7 @@ from layerkit.engines.step import Step
 from layerkit.graph.endings import refuse_squashing_twice
 from layerkit.graph.graph import Gradients, Graph, Pass
 from layerkit.graph.topology import Ports
-from layerkit.layers.base import masking
+from layerkit.layers.base import mask_table
 from layerkit.layers.base.tape import Tape, current_tape
 from layerkit.losses import steps
 from layerkit.training.head import Head
@@ -160,7 +160,7 @@ class Objective:
             y_true = seen(head.loss).cast(targets[number], graph.dtype)
             y_pred = done.values[head.value]
             is_weighted, measures = len(targets) > count, head.measures if measure else ()
-            mask = masking.needed_by(f"The loss of '{head.name}'", y_pred)
+            mask = mask_table.needed_by(f"The loss of '{head.name}'", y_pred)
             weight: Any = graph.cast(targets[count + number]) if is_weighted else None
             ones: Any
             if by_step := mask is not None or (is_weighted and weight.ndim > 1):

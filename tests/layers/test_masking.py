@@ -6,6 +6,7 @@ import pytest
 import layerkit as lk
 from layerkit import layers as L
 from layerkit import ops
+from layerkit.testing import check_gradients
 
 IDS = np.array([[1, 2, 3], [4, 2, 1]])
 PADDED = np.array([[1, 2, 3, 0, 0], [0, 4, 0, 2, 1]])
@@ -54,6 +55,11 @@ def merged():
     return lk.Model(x, L.Concatenate()([x + L.Dense(4, "tanh")(x), x]))
 
 
+def scored():
+    x = lk.Input((None, 4))
+    return lk.Model(x, L.Multiply()([L.Attention()([x, x]), L.AdditiveAttention()([x, x])]))
+
+
 MODELS = {
     "recurrent": lambda: stack(L.Bidirectional(L.GRU(2, return_sequences=True)), L.SimpleRNN(2)),
     "attention": lambda: stack(Block(), L.GlobalAveragePooling1D()),
@@ -61,6 +67,8 @@ MODELS = {
     "own": lambda: stack(L.ReLU(), Mean()),
     "steps": lambda: stack(L.TimeDistributed(L.BatchNormalization())),
     "subclassed": Tagger,
+    "backwards": lambda: stack(L.LSTM(2, return_sequences=True, go_backwards=True), L.GRU(2)),
+    "scored attention": lambda: stack(scored()),
 }
 
 
@@ -77,7 +85,8 @@ def test_padding_changes_nothing(name, engine):
         if predicted.ndim == 3:
             predicted, y = predicted[x != 0], LABELS if x is IDS else padded(LABELS)
         logs = model.fit(x, y, epochs=2, shuffle=False, verbose=0).history
-        found.append([predicted, logs["loss"], logs["accuracy"], *model.get_weights()])
+        scores = model.evaluate(x, y, batch_size=1, verbose=0)
+        found.append([predicted, scores, logs["loss"], logs["accuracy"], *model.get_weights()])
     for short, long in zip(*found, strict=True):
         np.testing.assert_allclose(long, short, atol=1e-9)
 
@@ -102,6 +111,21 @@ def test_gradient_tape_losses_and_metrics():
         found.append([loss, accuracy, *tape.gradient(loss, model.trainable_weights)])
     for short, long in zip(*found, strict=True):
         np.testing.assert_allclose(np.asarray(long), np.asarray(short), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("merge", "mean"), [(L.Add, 15 / 3), (L.Multiply, 22 / 3), (L.Concatenate, 15 / 6)]
+)
+def test_a_merged_step_is_real_if_it_is_in_any_input(merge, mean):
+    a, b = np.array([[2.0, 3, 0, 0], [0, 5, 5, 0]])[:, None, :, None]
+    merged = merge()([L.Masking()(a), L.Masking()(b)])
+    assert L.GlobalAveragePooling1D()(merged).mean() == pytest.approx(mean)
+
+
+def test_the_gradient_of_a_product_of_masked_factors():
+    inputs = [lk.Input((5,), dtype="int32") for _ in range(2)]
+    product = L.Multiply()([L.Embedding(5, 2, mask_zero=True)(ids) for ids in inputs])
+    assert check_gradients(lk.Model(inputs, product), [PADDED, PADDED[::-1]]).checked
 
 
 def test_layers_called_on_arrays():

@@ -8,7 +8,7 @@ import numpy as np
 
 from layerkit.core import trees
 from layerkit.core.parameter import Parameter
-from layerkit.layers.base import masking
+from layerkit.layers.base import mask_table
 from layerkit.layers.base.following import Following
 from layerkit.layers.base.logits import Logits, carrier, logits_behind
 from layerkit.layers.base.own_backward import gradient_like, node_of
@@ -29,15 +29,15 @@ class Derivation:
         form, arrays = trees.split((args, options), is_array)
         # A loss has no dtype of its own, but follows the predictions.
         self.dtype = arrays[-1].dtype if layer._fixed_arguments else np.dtype(layer.dtype)
-        masks = list(map(masking.mask_of, arrays)) if masking.in_use() else []
+        masks = list(map(mask_table.mask_of, arrays)) if mask_table.in_use() else []
         with self.following:
             given = [self._taken_in(array) for array in arrays]
             if tape.masks or any(mask is not None for mask in masks):
                 for node, mask in zip(given, masks, strict=True):
-                    masking.note(StandIn(node), mask)
+                    mask_table.note(StandIn(node), mask)
             args, options = trees.filled(form, map(StandIn, given))
             y = entering(self.following.run(layer, method, args, options))
-            masks = [masking.mask_of(each) for each in trees.leaves(y) if each is not None]
+            masks = [mask_table.mask_of(each) for each in trees.leaves(y) if each is not None]
             y = trees.mapped(lambda each: each if each is None else self._typed(each), y)
             self.inputs, (self.result, self.outputs) = given, trees.split(y, bool)
             self.behind = list(map(logits_behind, self.outputs))
@@ -52,8 +52,8 @@ class Derivation:
         for output, found in zip(outputs, self.behind, strict=True):
             if found and tape.releases:
                 tape.logits.note(output, found[0], self._given_out(found[1]))
-        for output, mask in zip(outputs, masks, strict=True) if tape.masks else ():
-            masking.note(output, mask)
+        for output, mask in zip(outputs, masks, strict=True) if mask_table.in_use() else ():
+            mask_table.note(output, mask)
         self.result = trees.filled(self.result, outputs)
 
     def _taken_in(self, array: Any) -> Node:

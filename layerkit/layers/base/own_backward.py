@@ -11,7 +11,7 @@ import numpy as np
 
 from layerkit.core import trees
 from layerkit.core.parameter import READER, Parameter, unwrapped
-from layerkit.layers.base import caches, masking
+from layerkit.layers.base import caches, mask_table
 from layerkit.layers.base.calling import NO_GRADIENT, in_order_of
 from layerkit.layers.base.logits import carrier, logits_behind
 from layerkit.layers.base.tape import Method, Tape, is_array
@@ -46,7 +46,7 @@ class OwnBackward:
         with self._inside():
             given = list(map(self._given_in, self.inputs))
             for array, mask in zip(given, masks, strict=False):
-                masking.note(array, mask)
+                mask_table.note(array, mask)
             for array, found in zip(given, self.behind, strict=True):
                 if found:
                     tape.logits.note(array, found[0], self._given_in(found[1]))
@@ -54,7 +54,7 @@ class OwnBackward:
             self.result, outputs = trees.split(self.forward(*args, **options), is_array)
             self.caches, self.added = tape.caches(), tape.added[first_added:]
             squashed = list(map(tape.logits.behind, outputs))
-            made = list(map(masking.mask_of, outputs))
+            made = list(map(mask_table.mask_of, outputs))
         self.kinds = [found and found[0] for found in squashed]
         extras = [found[1] for found in squashed if found] + [each.value for each in self.added]
         self.weights = {weight: lift(weight).node for weight in self.weights}
@@ -73,14 +73,14 @@ class OwnBackward:
             each.value = StandIn(node)
         if masks or any(mask is not None for mask in made):
             for output, mask in zip(outputs, made, strict=True):
-                masking.note(output, mask)
+                mask_table.note(output, mask)
         return trees.filled(self.result, outputs)
 
     def _masks_of(self, values: Any, arrays: list[Any]) -> list[Any]:
         """Return the mask of each array as the layer will get it, or none if all are None."""
-        if not masking.in_use():
+        if not mask_table.in_use():
             return []
-        masks = list(map(masking.mask_of, masking.hand_over(values, arrays)))
+        masks = list(map(mask_table.mask_of, mask_table.hand_over(values, arrays)))
         if all(mask is None for mask in masks):
             return []
         return masks if self.is_followed else list(map(plain, masks))

@@ -88,7 +88,7 @@ class Tape:
         self.returned: list[Any] = outer.returned if outer else []  # layers whose `backward` ran
         self.derived: list[Any] = outer.derived if outer else []  # nodes that `fit` differentiates
         self.added: list[AddedLoss] = outer.added if outer else []
-        self.masks: dict[Any, Any] = outer.masks if outer else {}  # by node: see `masking`
+        self.masks: dict[Any, Any] = outer.masks if outer else {}  # by node: see `mask_table`
         self.watcher: Method | None = outer.watcher if outer else None  # is shown each input
         self._is_apart = outer is None and not self.follows
         self._may_lend = not releases  # such a tape takes back calls that were made on another

@@ -16,7 +16,7 @@ from layerkit.core import trees
 from layerkit.core.config import Config, snake_case
 from layerkit.core.parameter import Parameter
 from layerkit.core.sandbox import is_recording, trusted
-from layerkit.layers.base import calling, masking, probing, restoring, wrapping
+from layerkit.layers.base import calling, mask_table, probing, restoring, wrapping
 from layerkit.layers.base.symbolic import Application, is_tensor, only_or_all, tensors_of
 from layerkit.layers.base.tape import TAPE, Call, current_tape
 from layerkit.layers.base.weights import Weighted, float_dtype
@@ -48,7 +48,7 @@ class Wired(Weighted):
     _has_mask_rule = False  # whether it overrides `compute_mask`
     _makes_masks = False  # whether to ask `compute_mask` even if no input has a mask
     _needs_mask = True  # whether a lost mask is an error, if it takes one
-    _passes_lost_mask = True
+    _holds_mask_maker = False  # whether masks may start inside it
     _fixed_arguments = 0  # how many of the first arrays `backward` returns no gradient for
 
     def __init__(
@@ -73,7 +73,7 @@ class Wired(Weighted):
         owner = next((each for each in cls.__mro__ if "compute_mask" in vars(each)), Wired)
         cls._has_mask_rule = owner is not Wired
         if not owner.__module__.startswith("layerkit."):
-            cls._makes_masks, cls._passes_lost_mask = True, False
+            cls._makes_masks = True
         if "build" in vars(cls):
             cls.build = _marking_built(cls.build)
         wrapping.wrap_methods(cls, Wired)
@@ -84,14 +84,14 @@ class Wired(Weighted):
         by_call = wrapping.defines_call(self)
         method = self.call if by_call else self.forward
         given = calling.sorted_out(self.name, method, args, options)
-        args, options = masking.hand_over(given, entering(given, False))
+        args, options = mask_table.hand_over(given, entering(given, False))
         training = options.pop("training", None)
         if any(map(is_tensor, trees.leaves((args, options)))):
             first = list(args[0]) if isinstance(args[0], tuple) and not by_call else args[0]
             return self._connect(Application(self, (first, *args[1:]), options, training))
         dtype = self.dtype if self.index_limit is None else None
         x = calling.as_arrays(args[0], dtype, by_call or self._composes)
-        args = masking.hand_over(args[0], x), *args[1:]
+        args = mask_table.hand_over(args[0], x), *args[1:]
         self._build_for(args, options)
         if training is None and (tape := current_tape()):
             training = tape.training
@@ -231,5 +231,7 @@ def _marking_built(build: Callable[..., None]) -> Callable[..., None]:
     def build_and_mark(self: Wired, input_shape: Any, **other_shapes: Any) -> None:
         build(self, input_shape, **other_shapes)
         self.built, self._input_shape, self._other_shapes = True, input_shape, other_shapes
+        if any(each._makes_masks for each in self.family() if each is not self):
+            self._holds_mask_maker = True
 
     return build_and_mark

@@ -8,7 +8,7 @@ from typing import Any
 
 from layerkit.core import trees
 from layerkit.core.sandbox import TRUSTED, seen, trusted
-from layerkit.layers.base import masking
+from layerkit.layers.base import mask_table, masked_result, masking
 from layerkit.layers.base.calling import parameters_of
 from layerkit.layers.base.derivation import Derivation
 from layerkit.layers.base.tape import TAPE, Call, Method, Tape, names_in
@@ -93,7 +93,7 @@ def _pushing(forward: Method, owner: Any, squashing: Method | None, reshapes: bo
             y = with_known_options(MethodType(seen(forward), layer), *args, **options)
         if squashing and args and (kind := seen(squashing)(layer, y.ndim)):
             node = marked("squashed", y.node, lift(args[0]).node, detail=kind)
-            return masking.hand_over(y, StandIn(node))
+            return mask_table.hand_over(y, StandIn(node))
         return y
 
     def modeless(layer: Any, /, *args: Any, training: Any = None, **options: Any) -> Any:
@@ -108,12 +108,12 @@ def _pushing(forward: Method, owner: Any, squashing: Method | None, reshapes: bo
     def push(layer: Any, /, *args: Any, **options: Any) -> Any:
         tape: Any = TAPE.get()
         if tape is None:  # called directly, so the caches stay for `backward`
-            args, options = trees.mapped(plain, (args, options))
+            args, options = masked_result.taken_in(trees.mapped(plain, (args, options)))
             with Tape(releases=False) as tape:
                 y = push(layer, *args, **options)
             object.__setattr__(layer, "_last_call", tape.calls[-1])
             object.__setattr__(layer, "_last_added", tape.added)
-            return y
+            return masked_result.given_out(y)
         if tape.follows:
             backward = None if composes else own_backward(layer, owner)
             bound = MethodType(push if backward else followed, layer)
