@@ -73,8 +73,12 @@ class AveragePooling(Pooling):
 
     def forward(self, x: Array, training: bool = False) -> Any:
         total = self.window.view(x).sum(axis=self.taps)
-        inside = self.window.view(np.ones((1, *x.shape[1:-1], 1), x.dtype))
-        self.x_shape, self.share = x.shape, 1 / inside.sum(axis=self.taps)
+        inside: Any = math.prod(self.pool_size)
+        if self.padding == "same":
+            # Computed from x, so that it is recorded alike at every length, which an export needs.
+            ones = 1 + np.zeros_like(x, shape=(1, *x.shape[1:-1], 1))
+            inside = self.window.view(ones).sum(axis=self.taps)
+        self.x_shape, self.share = x.shape, 1 / inside
         return total * self.share
 
     def backward(self, dy: Array) -> Any:
