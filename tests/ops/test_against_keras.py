@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("quick_jax")
 
 TOLERANCE = {"rtol": 2e-5, "atol": 2e-6}
 MODELS = GROUPS | {"sorting": SORTING}
-NOT_EXPORTED = {"sorting": "argsort", "crossentropies": "merges the batch axis"}
+NOT_EXPORTED = {"sorting": "argsort"}
 
 
 def public(module):

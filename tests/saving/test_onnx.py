@@ -55,7 +55,6 @@ def operators(exported):
 @given(data=st.data(), dtype=st.sampled_from(["float32", "float64"]))
 def test_every_layer(path, kind, data, dtype):
     entry, layer = CATALOG[kind], data.draw(strategies.layers([kind]))
-    assume(not getattr(layer, "folds", False))  # an export cannot merge the batch axis with time
     shape = strategies.shapes(entry.rank, max_side=7)
     if entry.merges:
         x = data.draw(strategies.batch_lists(shape))
@@ -176,7 +175,6 @@ def around(function):
         (around(lambda x, w: x if x.sum() > 0 else -x), "'odd'.*branches"),
         (around(lambda x, w: x.view(np.int32) * w), "views float32 as int32"),
         (always_measuring, "BatchNormalization 'odd' .* changes its own state"),
-        (lambda: stack(layers.Dense(2), shape=(None, 4)), "only the batch axis may be free"),
         (lambda: lk.Sequential([layers.Dense(2)]), "not built"),
     ],
 )
@@ -188,7 +186,7 @@ def test_what_cannot_be_exported_is_named_and_the_old_file_stays(tmp_path, make,
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 
 
-def test_free_axes_can_be_fixed_as_the_error_says(path):
+def test_free_axes_can_be_fixed(path):
     free = stack(layers.Conv2D(2, 3), shape=(None, None, 4))
     assert_exports(lk.Sequential([lk.Input((9, 8, 4)), free]), IMAGES, path)
 

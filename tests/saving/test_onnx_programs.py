@@ -16,7 +16,7 @@ from tests.saving.runtime import run, session_for
 def assert_translates(function, inputs):
     program = formulas.expand(trace(lambda x: function(*x), [(x.shape, x.dtype) for x in inputs]))
     names = [f"x{n}" for n in range(len(inputs))], [f"y{n}" for n in range(len(program.results))]
-    exported = translate("program", program, dict.fromkeys(program.nodes()), [], *names)
+    exported = translate("program", program, [], *names)
     with np.errstate(all="ignore"):
         expected = function(*[x.copy() for x in inputs])
     actual = run(session_for(exported.SerializeToString()), inputs)

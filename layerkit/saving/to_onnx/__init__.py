@@ -1,1 +1,4 @@
-"""Traced programs as ONNX graphs. `translate` is the way in, and importing it needs `onnx`."""
+"""Traced programs as ONNX graphs. Importing its modules needs `onnx`.
+
+`probing` finds the program for any lengths of the free axes, and `translate` writes it.
+"""

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from layerkit.program.program import DType, UnsupportedError
-from layerkit.saving.to_onnx.graph import BATCH, Axes, OnnxGraph, Value, joined, singly
+from layerkit.saving.to_onnx.graph import Axes, OnnxGraph, Value, joined, singly
+from layerkit.saving.to_onnx.sizes import any_free, when_long
 
 COMPARISONS = {
     "less": "Less",
@@ -81,8 +82,8 @@ def common_layout(tensors: Sequence[Value]) -> Axes:
     return largest if len(largest) == len(axes) else dict(sorted(axes.items()))
 
 
-def _size(axes: Axes) -> tuple[bool, int]:
-    return BATCH in axes.values(), abs(math.prod(axes.values()))
+def _size(axes: Axes) -> int:
+    return when_long(math.prod(axes.values()))
 
 
 def reduce(graph: OnnxGraph, combine: str, tensor: Value, over: Axes) -> Value:
@@ -101,7 +102,7 @@ def contract(graph: OnnxGraph, a: Value, b: Value, over: Axes) -> Value:
     dtype = a.dtype
     if a.axes.keys() <= b.axes.keys() or b.axes.keys() <= a.axes.keys():
         return reduce(graph, "add", elementwise(graph, "multiply", (a, b), dtype), over)
-    if BATCH in b.axes.values() and BATCH not in a.axes.values():
+    if any_free(b.axes.values()) and not any_free(a.axes.values()):
         a, b = b, a
     a, b = widened(graph, a, "add"), widened(graph, b, "add")
     summed = a.only(over.keys() & b.axes.keys())

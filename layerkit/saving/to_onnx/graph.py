@@ -1,5 +1,6 @@
 """An ONNX graph under construction, and the tensors in it."""
 
+import functools
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,12 +12,12 @@ from onnx import helper, numpy_helper
 
 from layerkit.core.parameter import Array
 from layerkit.program.program import DType
+from layerkit.saving.to_onnx.sizes import Length, Quotient, Size, any_free, atom
 
 OPSET = 19
-BATCH = -1  # the length of the batch axis, which is also how Reshape writes "the rest"
 LARGEST_FILE = 2**31 - 2**24  # protobuf's limit, less some room for the operations
 
-Axes = dict[int, int]  # the number of an axis in a program's array: its length
+Axes = dict[int, Length]  # the number of an axis in a program's array: its length
 
 
 class Value(NamedTuple):
@@ -43,8 +44,8 @@ def singly(axes: Axes) -> list[Axes]:
     return [{axis: length} for axis, length in axes.items()]
 
 
-def merged_length(group: Axes) -> int:
-    return max(math.prod(group.values()), BATCH)
+def merged_length(group: Axes) -> Length:
+    return math.prod(group.values())
 
 
 def joined(groups: Iterable[Axes]) -> Axes:
@@ -96,14 +97,50 @@ class OnnxGraph:
             self._known[key] = self.weight(f"constant_{len(self._known)}", array)
         return self._known[key]
 
-    def op(self, kind: str, *inputs: str | Sequence[int] | Array, **attributes: Any) -> str:
-        """Add an operation, and return its result's name. Numbers become int64 constants."""
-        names = [item if isinstance(item, str) else self.constant(item) for item in inputs]
+    def op(self, kind: str, *inputs: str | Sequence[Length], **attributes: Any) -> str:
+        """Add an operation, and return its result's name. Numbers become int64 tensors."""
+        names = [item if isinstance(item, str) else self._vector(item) for item in inputs]
         key = (kind, *names, repr(attributes))
         if key not in self._known:
             name = self._known[key] = self._new_name(f"{kind}_{len(self._known)}")
             self._nodes.append(helper.make_node(kind, names, [name], name, **attributes))
         return self._known[key]
+
+    def _vector(self, lengths: Sequence[Length]) -> str:
+        if not any_free(lengths):
+            return self.constant(lengths)
+        parts = [self._computed(n) if isinstance(n, Size) else [n] for n in lengths]
+        return self.op("Concat", *parts, axis=0)
+
+    def _computed(self, size: Size) -> str:
+        """A vector that holds the size, from the shapes of the inputs."""
+
+        def factor(each: str | Quotient) -> str:
+            if isinstance(each, Quotient):
+                return self.op("Div", self._computed(each.dividend), [each.divisor])
+            places = ((key, *axis) for key, x in self.inputs.items() for axis in x.axes.items())
+            key, axis = next((key, axis) for key, axis, n in places if n == atom(each))
+            return self.op("Shape", key, start=axis, end=axis + 1)
+
+        products = []
+        for factors, count in size.terms:
+            scale = [] if count == 1 and factors else [self.constant([count])]
+            parts = [*map(factor, factors), *scale]
+            products.append(functools.reduce(functools.partial(self.op, "Mul"), parts))
+        return functools.reduce(functools.partial(self.op, "Add"), products)
+
+    def scalar(self, length: Length) -> str:
+        if isinstance(length, Size):
+            return self.op("Squeeze", self._computed(length), [0])
+        return self.constant(length)
+
+    def arange(self, length: Length) -> str:
+        return self.op("Range", *map(self.scalar, (0, length, 1)))
+
+    def reshape(self, name: str, lengths: Sequence[Length]) -> str:
+        if sum(isinstance(n, Size) for n in lengths) == 1:  # runtimes optimise a constant shape
+            lengths = [-1 if isinstance(n, Size) else n for n in lengths]
+        return self.op("Reshape", name, lengths)
 
     @contextmanager
     def body(self) -> Iterator[Body]:
@@ -152,25 +189,19 @@ class OnnxGraph:
         name = self.aligned(tensor, order)
         missing = {axis: length for axis, length in order.items() if axis not in tensor.axes}
         if set(missing.values()) - {1}:
-            name = self.op("Expand", name, self._shape([missing.get(axis, 1) for axis in order]))
+            name = self.op("Expand", name, [missing.get(axis, 1) for axis in order])
         elif next(iter(order), None) in missing:
-            return self.op("Reshape", name, list(map(merged_length, groups)))
+            return self.reshape(name, list(map(merged_length, groups)))
         if all(len(group) == 1 for group in groups):
             return name
-        return self.op("Reshape", name, list(map(merged_length, groups)))
+        return self.reshape(name, list(map(merged_length, groups)))
 
     def ungrouped(self, name: str, dtype: DType, groups: Sequence[Axes]) -> Value:
         """The opposite of `grouped`."""
         axes = joined(groups)
         if any(len(group) != 1 for group in groups):
-            name = self.op("Reshape", name, list(axes.values()))
+            name = self.reshape(name, list(axes.values()))
         return Value(name, dtype, axes)
-
-    def _shape(self, lengths: list[int]) -> str:
-        if BATCH not in lengths:
-            return self.constant(lengths)
-        rows = self.op("Shape", next(iter(self.inputs)), end=1)
-        return self.op("Concat", *(rows if n == BATCH else [n] for n in lengths), axis=0)
 
     def finish(self, name: str, outputs: Mapping[str, Value]) -> onnx.ModelProto:
         """Return the model that computes these tensors, whose axes must be in order."""
@@ -205,5 +236,5 @@ def _needed_for(
 
 
 def _declared(name: str, tensor: Value) -> onnx.ValueInfoProto:
-    shape = ["batch" if length == BATCH else length for length in tensor.axes.values()]
+    shape = [str(n) if isinstance(n, Size) else n for n in tensor.axes.values()]
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(tensor.dtype), shape)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from layerkit.program.program import Node
-from layerkit.saving.to_onnx.graph import OnnxGraph, Value, singly
+from layerkit.saving.to_onnx.graph import Axes, OnnxGraph, Value, singly
 
 Translate = Callable[[OnnxGraph, Node, Mapping[Node, Value]], Value]
 
@@ -26,7 +26,7 @@ def scan(
     rows = {node: given[node].without([0]) for node in changing}
     inits = [graph.grouped(tensors[each.args[0]], singly(_whole(each.args[0]))) for each in carries]
     xs = [graph.grouped(given[node], singly(steps | rows[node])) for node in changing]
-    xs = xs or [graph.constant(range(steps[0]))]  # something has to count the steps
+    xs = xs or [graph.arange(steps[0])]  # something has to count the steps
 
     with graph.body() as body:
         rows = {each: _row(each) for each in carries} | rows
@@ -56,11 +56,11 @@ def scan(
     return [Value(name, node.dtype, _whole(node)) for name, node in pairs]
 
 
-def _whole(node: Node) -> dict[int, int]:
+def _whole(node: Node) -> Axes:
     return dict(enumerate(node.shape))
 
 
-def _row(node: Node) -> dict[int, int]:
+def _row(node: Node) -> Axes:
     return dict(enumerate(node.shape[1:], 1))
 
 

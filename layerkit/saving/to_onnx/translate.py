@@ -8,26 +8,20 @@ import onnx
 from layerkit.core.parameter import Array
 from layerkit.program.cycles import loops_in, loops_together
 from layerkit.program.program import Node, Program, contents, in_order, rewrite, uniform_value
-from layerkit.program.rows import BatchAxes
 from layerkit.saving.to_onnx import arithmetic, loops, updates, views, windows
-from layerkit.saving.to_onnx.graph import BATCH, OnnxGraph, Value, singly
+from layerkit.saving.to_onnx.graph import OnnxGraph, Value, singly
+from layerkit.saving.to_onnx.sizes import any_free
 
 
 def translate(
     name: str,
     program: Program,
-    batch_axes: BatchAxes,
     weights: Sequence[tuple[str, Array]],
     input_names: Sequence[str],
     output_names: Sequence[str],
 ) -> onnx.ModelProto:
     """Translate a program that `formulas.expand` has been over. Its first inputs are weights."""
-
-    def with_any_batch(node: Node, args: list[Node]) -> Node:
-        lengths = [BATCH if axis == batch_axes[node] else n for axis, n in enumerate(node.shape)]
-        return Node(node.op, tuple(args), tuple(map(int, lengths)), node.dtype, node.detail)
-
-    roots = rewrite(program.inputs + program.results, with_any_batch)
+    roots = rewrite(program.inputs + program.results, Node.with_args)  # loops are cut out of it
     inputs, results = roots[: len(program.inputs)], roots[len(program.inputs) :]
     given = zip(input_names, inputs[len(weights) :], strict=True)
     graph = OnnxGraph({key: _whole(key, node) for key, node in given}, output_names)
@@ -68,6 +62,10 @@ def _translate_node(graph: OnnxGraph, node: Node, tensors: Mapping[Node, Value])
     match node.op:
         case "constant":
             return _whole(graph.constant(contents(node), node.dtype), node)
+        case "size":
+            return _whole(graph.scalar(node.detail), node)
+        case "arange":
+            return _whole(graph.arange(node.shape[0]), node)
         case "random":
             zero = Value(graph.constant(0, node.dtype), node.dtype, {})
             like = graph.grouped(zero, singly(dict(enumerate(node.shape))))
@@ -76,7 +74,7 @@ def _translate_node(graph: OnnxGraph, node: Node, tensors: Mapping[Node, Value])
             return views.view(graph, args[0], node.detail, node.shape)
         case "reshape":
             source = _laid_out(graph, node.args[0], tensors)
-            return _whole(graph.op("Reshape", source, node.shape), node)
+            return _whole(graph.reshape(source, node.shape), node)
         case "gather":
             return views.gather(graph, args[0], args[1], {len(node.shape): node.args[0].shape[-1]})
         case "update":
@@ -88,7 +86,7 @@ def _translate_node(graph: OnnxGraph, node: Node, tensors: Mapping[Node, Value])
         # Runtimes merge the next two spellings into a product that comes before them.
         case "maximum" if node.dtype == "float32" and uniform_value(node.args[1]) == 0:
             return arithmetic.elementwise(graph, "relu", args[:1], node.dtype)
-        case "subtract" if node.dtype == "float32" and BATCH not in args[1].axes.values():
+        case "subtract" if node.dtype == "float32" and not any_free(args[1].axes.values()):
             negated = arithmetic.elementwise(graph, "negative", args[1:], node.dtype)
             return arithmetic.elementwise(graph, "add", (args[0], negated), node.dtype)
     return arithmetic.elementwise(graph, node.op, args, node.dtype)

@@ -9,10 +9,11 @@ import numpy as np
 from layerkit.program.indexing import Coordinate, compose, identity
 from layerkit.program.program import Node, uniform_value
 from layerkit.saving.to_onnx.arithmetic import common_layout, elementwise, widened
-from layerkit.saving.to_onnx.graph import BATCH, OnnxGraph, Value, singly
+from layerkit.saving.to_onnx.graph import OnnxGraph, Value, singly
+from layerkit.saving.to_onnx.sizes import Length
 from layerkit.saving.to_onnx.views import positions
 
-Margins = list[tuple[int, int]]
+Margins = list[tuple[Length, Length]]
 
 
 class Padding(NamedTuple):
@@ -75,17 +76,17 @@ def update(graph: OnnxGraph, node: Node, tensors: Mapping[Node, Value]) -> Value
 
 
 def _scatter(graph: OnnxGraph, node: Node, args: list[Value]) -> Value:
-    """Flatten each example, and write at positions that are the same for all of them."""
+    """Write at positions in the flattened array."""
     base, values = (widened(graph, arg, "add") for arg in args[:2])
     shape, int64 = node.args[1].shape, np.dtype(np.int64)
-    target, written = _by_example(node.shape), _by_example(shape)
-    strides = {a: math.prod(n for b, n in target[1].items() if b > a) for a in target[1]}
+    target, written = [dict(enumerate(node.shape))], [dict(enumerate(shape))]
+    strides = {axis: math.prod(node.shape[axis + 1 :]) for axis in range(len(node.shape))}
     (flat,) = compose((Coordinate(0, tuple(strides.items())),), node.detail.where)
     fixed = Coordinate(flat.offset, tuple(term for term in flat.terms if term[0] < len(shape)))
     axes = {axis: shape[axis] for axis, _ in fixed.terms}
-    at = Value(graph.constant(positions(fixed, shape)), int64, axes)
+    at = Value(positions(graph, fixed, shape), int64, axes)
     if len(args) == 3:
-        step = Value(graph.constant(flat.step(len(shape))), int64, {})
+        step = Value(graph.scalar(flat.step(len(shape))), int64, {})
         moved = elementwise(graph, "multiply", (args[2], step), int64)
         at = elementwise(graph, "add", (at, moved), int64)
     name = graph.op(
@@ -93,15 +94,6 @@ def _scatter(graph: OnnxGraph, node: Node, args: list[Value]) -> Value:
         graph.grouped(base, target),
         graph.grouped(at, written),
         graph.grouped(values, written),
-        axis=1,
         reduction="add" if node.detail.accumulate else "none",
     )
     return graph.cast(graph.ungrouped(name, base.dtype, target), node.dtype)
-
-
-def _by_example(shape: tuple[int, ...]) -> list[dict[int, int]]:
-    """Two groups of axes: the batch, if there is one, and the rest."""
-    return [
-        {axis: length for axis, length in enumerate(shape) if (length == BATCH) == is_batch}
-        for is_batch in (True, False)
-    ]

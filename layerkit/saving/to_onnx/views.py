@@ -2,13 +2,9 @@
 
 import math
 
-import numpy as np
-
-from layerkit.core.parameter import Array
 from layerkit.program.indexing import Coordinate, IndexMap, Shape
 from layerkit.saving.to_onnx.graph import Axes, OnnxGraph, Value, joined, singly
-
-BEFORE_THE_START = np.iinfo(np.int64).min  # where a backward Slice ends, to include element 0
+from layerkit.saving.to_onnx.sizes import Length, when_long
 
 
 def view(graph: OnnxGraph, source: Value, where: IndexMap, shape: Shape) -> Value:
@@ -16,47 +12,48 @@ def view(graph: OnnxGraph, source: Value, where: IndexMap, shape: Shape) -> Valu
     name, done, waiting = source.name, list[int](), list(source.axes.values())
     for own in source.axes:
         coordinate, length, place = where[own], waiting.pop(0), len(done)
-        terms = sorted(coordinate.terms, key=lambda term: -abs(term[1]))
+        terms = sorted(coordinate.terms, key=lambda term: -abs(when_long(term[1])))
         lengths = [shape[axis] for axis, _ in terms]
         if len(terms) == 1:
             name = _sliced(graph, name, place, length, coordinate, lengths[0])
         elif is_split(coordinate, shape, length):
-            name = graph.op("Reshape", name, [*(shape[axis] for axis in done), *lengths, *waiting])
+            name = graph.reshape(name, [*(shape[axis] for axis in done), *lengths, *waiting])
         else:
-            at = positions(Coordinate(coordinate.offset, tuple(terms)), shape)
+            at = positions(graph, Coordinate(coordinate.offset, tuple(terms)), shape)
             name = graph.op("Gather", name, at, axis=place)
         done += [axis for axis, _ in terms]
     return _diagonals(graph, name, source, done, shape)
 
 
 def _sliced(
-    graph: OnnxGraph, name: str, place: int, length: int, at: Coordinate, count: int
+    graph: OnnxGraph, name: str, place: int, length: Length, at: Coordinate, count: Length
 ) -> str:
     start, ((_, step),) = at
     if (start, count) == (0, length):
         return name
-    end = start + (count - 1) * step + (1 if step > 0 else -1)
-    return graph.op(
-        "Slice", name, [start], [end if end >= 0 else BEFORE_THE_START], [place], [step]
-    )
+    last = start + (count - 1) * step
+    # Going backwards, the end is counted from the back: -1 would not mean "before element 0".
+    end = last + 1 if when_long(step) > 0 else last - 1 - length
+    return graph.op("Slice", name, [start], [end], [place], [step])
 
 
-def is_split(coordinate: Coordinate, shape: Shape, length: int) -> bool:
+def is_split(coordinate: Coordinate, shape: Shape, length: Length) -> bool:
     """Whether the coordinate visits a whole axis once and in order, as a reshape does."""
     covered = 1
-    for axis, step in sorted(coordinate.terms, key=lambda term: term[1]):
-        if shape[axis] > 1 and step != covered:
+    for axis, step in sorted(coordinate.terms, key=lambda term: when_long(term[1])):
+        if shape[axis] != 1 and step != covered:
             return False
         covered *= shape[axis]
     return coordinate.offset == 0 and covered == length
 
 
-def positions(coordinate: Coordinate, shape: Shape) -> Array:
+def positions(graph: OnnxGraph, coordinate: Coordinate, shape: Shape) -> str:
     """The coordinate's values, with an axis for each of its terms."""
-    values = np.array(coordinate.offset, np.int64)
+    name = graph.scalar(coordinate.offset)
     for axis, step in coordinate.terms:
-        values = np.add.outer(values, step * np.arange(shape[axis]))
-    return values
+        moves = graph.op("Mul", graph.arange(shape[axis]), graph.scalar(step))
+        name = graph.op("Add", graph.op("Unsqueeze", name, [-1]), moves)
+    return name
 
 
 def _diagonals(graph: OnnxGraph, name: str, source: Value, axes: list[int], shape: Shape) -> Value:
@@ -66,7 +63,7 @@ def _diagonals(graph: OnnxGraph, name: str, source: Value, axes: list[int], shap
     name = graph.grouped(numbered, list(copies.values()))
     for place, (axis, group) in enumerate(copies.items()):
         if len(group) > 1:
-            step = sum(shape[axis] ** power for power in range(len(group)))
+            step = sum(math.prod([shape[axis]] * power) for power in range(len(group)))
             name = graph.op("Slice", name, [0], [math.prod(group.values())], [place], [step])
     return Value(name, source.dtype, {axis: shape[axis] for axis in copies})
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from layerkit.program.indexing import Coordinate
 from layerkit.program.program import Node
-from layerkit.saving.to_onnx.graph import BATCH, Axes, OnnxGraph, Value, merged_length, singly
+from layerkit.saving.to_onnx.graph import Axes, OnnxGraph, Value, merged_length, singly
+from layerkit.saving.to_onnx.sizes import any_free
 from layerkit.saving.to_onnx.updates import as_padding
 from layerkit.saving.to_onnx.views import is_split, view
 
@@ -38,9 +39,11 @@ def _slides(node: Node, over: Axes) -> list[Slide]:
     uses = [axis for coordinate in node.detail for axis, _ in coordinate.terms]
     slides = []
     for source_axis, (_, terms) in enumerate(node.detail):
-        if len(terms) == 2 and all(step > 0 and uses.count(axis) == 1 for axis, step in terms):
+        if len(terms) != 2 or any_free(step for _, step in terms):
+            continue
+        if all(step > 0 and uses.count(axis) == 1 for axis, step in terms):
             position, tap = sorted(terms, key=lambda term: term[0] in over)
-            if tap[0] in over and position[0] not in over:
+            if tap[0] in over and position[0] not in over and not any_free([over[tap[0]]]):
                 slides.append(Slide(source_axis, *position, *tap))
     return slides if len(slides) <= 3 else []
 
@@ -52,13 +55,15 @@ def _window(
     is_whole = True
     for source_axis, position, stride, tap, dilation in slides:
         start = where[source_axis].offset
-        extent = (shape[position] - 1) * stride + (shape[tap] - 1) * dilation + 1
-        if start == 0 and source.shape[source_axis] - extent < stride:
+        span = (shape[tap] - 1) * dilation + 1
+        extent = (shape[position] - 1) * stride + span
+        if start == 0 and (source.shape[source_axis] - span) // stride + 1 == shape[position]:
             extent = source.shape[source_axis]  # what is left over is too short for a position
         is_whole &= extent == source.shape[source_axis]
         where[source_axis], shape[position] = Coordinate(start, ((position, 1),)), extent
     margins = [(0, 0)] * len(slides)
-    if is_whole and (padding := as_padding(source)) and padding.fill == neutral:
+    padding = as_padding(source) if is_whole else None
+    if padding and padding.fill == neutral and not any(map(any_free, padding.margins)):
         own = [padding.margins[slide.source_axis] for slide in slides]
         # Runtimes refuse to pool over margins as wide as the window.
         narrow = all(max(ends) < shape[s.tap] for ends, s in zip(own, slides, strict=True))
@@ -91,7 +96,7 @@ def convolution(
 ) -> Value | None:
     """The sum of `patches * kernel` over some axes, if that is a convolution."""
     slides = [s for s in _slides(patches, over) if s.position not in kernel.axes]
-    if not slides or BATCH in kernel.axes.values():
+    if not slides or any_free(kernel.axes.values()):
         return None
     lengths = patches.args[0].shape
     if len(over) == len(slides) and all(
@@ -123,12 +128,14 @@ def pooling(
         return None
     window = _window(graph, patches, slides, tensors, neutral=0 if combine == "add" else -np.inf)
     others = window.image.without(window.positions)
-    rows = {axis: length for axis, length in others.items() if length == BATCH}
+    rows = {axis: length for axis, length in others.items() if any_free([length])}
     channels = window.image.without([*window.positions, *rows])
     image = _channels_first(graph, window, rows, channels)
     if combine == "maximum":
         name = graph.op("MaxPool", image, **window.attributes)
     else:
-        mean = graph.op("AveragePool", image, count_include_pad=1, **window.attributes)
-        name = graph.op("Mul", mean, graph.constant(math.prod(over.values()), patches.dtype))
+        name = graph.op("AveragePool", image, count_include_pad=1, **window.attributes)
+        # ONNX Runtime loses a value if it drops a product with 1 and also merges the next one.
+        if (count := math.prod(over.values())) > 1:
+            name = graph.op("Mul", name, graph.constant(count, patches.dtype))
     return graph.ungrouped(name, patches.dtype, [rows, channels, *singly(window.positions)])
