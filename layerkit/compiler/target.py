@@ -4,6 +4,9 @@ import os
 from dataclasses import dataclass
 from functools import cache
 
+CACHE_BYTES = 512 * 1024  # what one operand may take of a core's own cache
+BYTES_PER_CYCLE = 16  # from beyond that cache
+
 
 @dataclass(frozen=True)
 class Target:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from layerkit.compiler import loops
 from layerkit.compiler.emit.module import write_module
 from layerkit.compiler.runtime import jit
+from layerkit.compiler.runtime.threads import thread_count
 from layerkit.compiler.schedule.kernels import in_c_order
 from layerkit.compiler.schedule.plan import make_plan
 from layerkit.compiler.target import current_target
@@ -26,7 +27,7 @@ def explain(step: Step, data: Sequence[Array], rows: int, trains: bool, stage: s
         raise CompileError(f"Only stage='trace' is available: {reason}.")
     given = recording.program, [in_c_order(shape).strides for shape, _ in signature], True
     loop = loops.summing(*given, step.unsummed) if trains else loops.collecting(*given)
-    plan = make_plan(loop, current_target())
+    plan = make_plan(loop, current_target(), thread_count())
     if stage == "kernels":
         names = (f"input{n} is {each.name}" for n, each in enumerate(recording.parameters))
         return f"# {', '.join(names)}\n{plan}"

@@ -8,6 +8,7 @@ import numpy as np
 
 from layerkit.compiler.loops import collecting, summing
 from layerkit.compiler.runtime.executable import Executable, Frame, executable_for
+from layerkit.compiler.runtime.threads import thread_count
 from layerkit.compiler.schedule.kernels import in_c_order
 from layerkit.compiler.target import current_target
 from layerkit.core.errors import CompileError
@@ -74,7 +75,7 @@ def _compiled(
         tuple(s // node.dtype.itemsize for s in own) or in_c_order(node.shape).strides
         for own, node in zip(layout, step.inputs[-len(layout) :], strict=True)
     ]
-    current_target()  # a bad LAYERKIT_CPU is no fault of the compiler's
+    current_target(), thread_count()  # a bad variable is no fault of the compiler's
     try:
         return executable_for(
             collecting(step, strides, many_steps)

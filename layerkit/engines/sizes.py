@@ -51,7 +51,7 @@ def _keeps_state(recording: Recording) -> bool:
 def _treats_rows_alike(program: Program, probe: Program) -> bool:
     if program.inputs[-1].shape[0] in (1, PROBE_ROWS):
         return same_arithmetic(program, probe)
-    return batch_axes(program, probe, merged=True) is not None
+    return batch_axes(program, probe) is not None
 
 
 @functools.lru_cache(maxsize=32)

@@ -292,7 +292,7 @@ class Model(Compiled):
         return saving.files.past_in(filepath)
 
     def export(self, filepath: str | os.PathLike[str], format: str = "onnx") -> None:
-        """Write an ONNX file that computes `predict`, for any number of rows."""
+        """Write an ONNX file that computes `predict`, for any length of each axis of None."""
         from layerkit import saving
 
         one_of("format", format, "onnx")

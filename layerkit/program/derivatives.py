@@ -146,7 +146,7 @@ def gradient_of_view(dy: Node, where: IndexMap, source: Shape) -> Node | Scatter
 
 
 def _of_reduction(dy: Node, node: Node) -> Node:
-    (source,), (combine, axes, _) = node.args, node.detail
+    (source,), (combine, axes) = node.args, node.detail
     kept = picking(axis for axis in range(len(source.shape)) if axis not in axes)
     spread: Any = StandIn(view(dy, kept, source.shape))
     x: Any = StandIn(source)

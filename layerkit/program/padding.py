@@ -113,7 +113,7 @@ class _Padder:
         return self._given(grown(contents(node), same.shape))
 
     def _reduce(self, node: Node, same: Node) -> Node:
-        (term,), (combine, axes, _) = node.args, node.detail
+        (term,), (combine, axes) = node.args, node.detail
         if combine == "add" and term.op == "multiply":
             # Masks on the factors stay out of a product's innermost loop.
             factors = (self._masked(factor, axes, 0) for factor in term.args)

@@ -53,8 +53,6 @@ class UnsupportedError(Exception):
 class Reduction(NamedTuple):
     combine: str  # "add", "multiply", "maximum" or "minimum"
     axes: tuple[int, ...]
-    # If set, axes[0] is reduced in blocks of this length, which are the result's first axis.
-    block: int | None = None
 
 
 class Update(NamedTuple):

@@ -9,10 +9,10 @@ from layerkit.program.program import Node, Program
 BatchAxes = dict[Node, int | None]
 
 
-def batch_axes(program: Program, other: Program, merged: bool = False) -> BatchAxes | None:
+def batch_axes(program: Program, other: Program) -> BatchAxes | None:
     """Each node's batch axis, given traces at two batch sizes. None if rows affect each other.
 
-    The batch must be the last input. With `merged`, an axis may hold several consecutive places
+    The batch must be the last input. An axis may hold several consecutive places
     for each row, as after `x.reshape(-1, width)`.
     """
     sizes = (program.inputs[-1].shape[0], other.inputs[-1].shape[0])
@@ -28,7 +28,7 @@ def batch_axes(program: Program, other: Program, merged: bool = False) -> BatchA
         pairs = list(zip(node.shape, twin.shape, strict=True))
         growing = [axis for axis, (one, another) in enumerate(pairs) if one != another]
         for axis in growing:
-            each = node.shape[axis] // sizes[0] if merged else 1
+            each = node.shape[axis] // sizes[0]
             if len(growing) > 1 or pairs[axis] != (each * sizes[0], each * sizes[1]):
                 return None
         axes[node] = growing[0] if growing else None

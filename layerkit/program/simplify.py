@@ -1,31 +1,22 @@
 """Rewrite a program into a smaller one with the same results.
 
-Afterwards no array has an axis of length 1, no value is computed twice or for nothing, and long
-sums are cut into blocks.
+Afterwards no array has an axis of length 1, and no value is computed twice or for nothing.
 """
 
 from collections.abc import Hashable
 
 import numpy as np
 
-from layerkit.program.cycles import loops_in
 from layerkit.program.indexing import IndexMap, Shape, axes_used, compose, picking, splitting
 from layerkit.program.program import (
     Node,
     Program,
     Reduction,
     constant,
-    in_order,
     rewrite,
     uniform_value,
     view,
 )
-
-# A long sum is taken in blocks. They fit in cache and threads can share them out, and since the
-# blocks are fixed, the result does not depend on the number of threads.
-BLOCK = 256
-LONG_SUM = 4 * BLOCK
-LARGEST_BLOCKED_RESULT = 512 * 512
 
 NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "power": 1}
 
@@ -47,14 +38,7 @@ def simplify(program: Program) -> Program:
         return share(_simplify_node(old, args))
 
     count = len(program.inputs)
-    shorter = rewrite(program.inputs + program.updates + program.results, improve)
-    in_loops = loops_in(in_order(shorter))
-
-    def cut(old: Node, args: list[Node]) -> Node:
-        node = old.with_args(args) if args else old
-        return _in_blocks(node) if old.op == "reduce" and old not in in_loops else node
-
-    new = tuple(rewrite(shorter, cut))
+    new = tuple(rewrite(program.inputs + program.updates + program.results, improve))
     return Program(new[:count], new[count : 2 * count], new[2 * count :])
 
 
@@ -120,24 +104,6 @@ def _as_accumulation(update: Node) -> Node:
         return update
     detail = update.detail._replace(accumulate=True)
     return Node("update", (base, added), update.shape, update.dtype, detail)
-
-
-def _in_blocks(whole: Node) -> Node:
-    (source,), reduction, shape = whole.args, whole.detail, whole.shape
-    length = source.shape[reduction.axes[0]]
-    least = LONG_SUM if len(reduction.axes) == 1 else 2 * BLOCK
-    if source.size < least * whole.size or whole.size > LARGEST_BLOCKED_RESULT:
-        return whole
-    block = BLOCK if length >= LONG_SUM else _even_block(length)
-    in_blocks = reduction._replace(block=block)
-    blocks = Node("reduce", (source,), (-(-length // block), *shape), source.dtype, in_blocks)
-    return Node("reduce", (blocks,), shape, source.dtype, Reduction(reduction.combine, (0,)))
-
-
-def _even_block(length: int) -> int:
-    """For a sum that is long only through its later axes: a block that two threads share evenly."""
-    blocks = [-(-length // count) for count in (16, 8, 10, 6, 4, 2)]
-    return min(blocks, key=lambda block: -(-length // (2 * block)) * block)
 
 
 def _elementwise(node: Node) -> Node:

@@ -113,7 +113,7 @@ class _Writer:
         return _broadcast(text, [axis for arg in args for axis in arg.axes], node.shape)
 
     def reduction(self, node: Node) -> str:
-        (term,), (combine, over, _) = node.args, node.detail
+        (term,), (combine, over) = node.args, node.detail
         if combine == "add" and term.op == "multiply" and not self.is_at_hand(term):
             return self.contraction(term, over, node.shape)
         if not over:

@@ -117,7 +117,7 @@ def test_rows_are_followed_through_a_merged_axis(between, independent):
         return [between(arrays[0].reshape(-1, 6)).reshape(len(arrays[0]), -1)]
 
     programs = [trace(function, [((rows, 4, 6), X.dtype)]) for rows in (8, 251)]
-    assert (batch_axes(*programs, merged=True) is not None) == independent
+    assert (batch_axes(*programs) is not None) == independent
 
 
 @pytest.mark.parametrize("subscripts", ["...i->i", "ij->i", "...i,...i->..."])

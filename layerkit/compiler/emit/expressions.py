@@ -62,6 +62,7 @@ class Expressions:
         self.function = function
         self.pointers = pointers
         self.vectors = vectors
+        self.joins: str | None = None  # if this is true, a store combines with what is there
 
     def arithmetic(self, lanes: Lanes) -> Arithmetic:
         return Arithmetic(self.function, 1 if lanes.axis is None else self.vectors.width)
@@ -102,6 +103,12 @@ class Expressions:
             if accumulate:
                 value = arithmetic.apply(
                     "add", dtype, self._load(access, point, lanes, True), value
+                )
+            if self.joins:
+                old, kind = self._load(access, point, lanes, True), arithmetic.type(dtype)
+                both = arithmetic.apply(kernel.combine, dtype, old, value)
+                value = self.function.value(
+                    f"select i1 {self.joins}, {kind} {both}, {kind} {value}"
                 )
             kind = arithmetic.of(element_type(dtype))
             if dtype.kind == "b":

@@ -27,8 +27,9 @@ def write_kernel(
     start = at({}, kernel.time, Index("%time"))
     if kernel.term:
         writer = ReductionWriter(loops, kernel.term, define, prefetches)
-        for point in loops.points(outer, {0: Index("%task")} if kernel.block else start):
-            writer.write(point)
+        for first in writer.passes(start):
+            for point in loops.points(outer, first):
+                writer.write(point)
         tiles = writer.tiles_per_task()
     elif kernel.transposes:
         for point in loops.points(outer, {}):

@@ -23,13 +23,16 @@ class Loops:
         pointers = {buffer: f"%b{number}" for number, buffer in enumerate(kernel.buffers)}
         self.expressions = Expressions(function, pointers, vectors)
         self.ranges: list[tuple[Integer, Integer]] = [(0, extent) for extent in kernel.extents]
-        self.stretches = [[extent] for extent in kernel.extents]  # the lengths of all tasks' ranges
+        self.stretches = [kernel.stretches(axis) for axis in range(len(kernel.extents))]
         if kernel in phase.split:
             axis, start = phase.split[kernel], function.times("%task", phase.chunk)
             stop = function.least(function.add(start, phase.chunk), phase.extent)
             self.ranges[axis] = start, stop
-            starts = range(0, phase.extent, phase.chunk)
-            self.stretches[axis] = [min(phase.chunk, phase.extent - start) for start in starts]
+        if kernel.window:
+            axis, count = kernel.window
+            stop = function.least(function.add("%time", count), kernel.extents[axis])
+            self.ranges[axis] = "%time", stop
+        self.first_window = phase.first_window
         # Instructions in the code that finishes and stores one vector.
         self.store_size = kernel.store_operations + 2 * len(kernel.store_loads + kernel.writes)
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import groupby
 
 from layerkit.compiler.emit.builder import Function, Integer
 from layerkit.compiler.emit.expressions import Index, locate
@@ -12,7 +13,7 @@ from layerkit.compiler.emit.kernel import write_kernel
 from layerkit.compiler.emit.loops import at
 from layerkit.compiler.emit.team import team_functions, team_if_faster
 from layerkit.compiler.emit.transpose import transpose_function
-from layerkit.compiler.schedule.kernels import Buffer, Steps
+from layerkit.compiler.schedule.kernels import Buffer, Kernel, Steps
 from layerkit.compiler.schedule.phases import Phase
 from layerkit.compiler.schedule.plan import Plan
 from layerkit.compiler.schedule.prefetch import Prefetch
@@ -22,6 +23,14 @@ from layerkit.program.indexing import identity
 
 def write_module(plan: Plan) -> str:
     return _ModuleWriter(plan).text()
+
+
+def _in_turn(name: str, phase: Phase) -> str:
+    function = Function()
+    first = function.times("%run", phase.run)
+    for task in function.loop(first, function.least(function.add(first, phase.run), phase.tasks)):
+        function.do(f"call void {name}(ptr %frame, i64 {task}, i64 %thread)")
+    return function.text()
 
 
 class _ModuleWriter:
@@ -91,8 +100,14 @@ class _ModuleWriter:
     def _phase(self, function: Function, phase: Phase, team: str) -> None:
         name = self._define("phase", f"(ptr %frame, i64 %task, i64 %thread) #0 {self._task(phase)}")
 
+        runs = -(-phase.tasks // phase.run)
+        if phase.run > 1:
+            name = self._define(
+                "run", f"(ptr %frame, i64 %run, i64 %thread) #0 {_in_turn(name, phase)}"
+            )
+
         def alone() -> None:
-            for task in function.loop(0, phase.tasks):
+            for task in function.loop(0, runs):
                 function.do(f"call void {name}(ptr %frame, i64 {task}, i64 0)")
 
         if not phase.threaded:
@@ -100,23 +115,39 @@ class _ModuleWriter:
         with function.when(function.value(f"icmp eq ptr {team}, null")):
             alone()
         with function.when(function.value(f"icmp ne ptr {team}, null")):
-            function.do(f"call void @share(ptr {team}, ptr {name}, ptr %frame, i64 {phase.tasks})")
+            function.do(f"call void @share(ptr {team}, ptr {name}, ptr %frame, i64 {runs})")
 
     def _task(self, phase: Phase) -> str:
-        function, prefetch = Function(), self.plan.prefetch
-        steps = phase.steps or Steps(1, False)
-        for turn in function.loop(0, steps.count):
-            time = function.subtract(steps.count - 1, turn) if steps.reverse else turn
-            for kernel in phase.kernels:
-                is_host = prefetch is not None and kernel is prefetch.host
-                define = partial(self._define, "kernel")
-                name, tiles = write_kernel(kernel, phase, self.plan.vectors, define, is_host)
-                if prefetch and is_host:
-                    self.names[self._prefetch(prefetch, phase, tiles)] = "prefetch"
-                pointers = (self._pointer(function, each.memory, phase) for each in kernel.buffers)
-                arguments = "".join(f", ptr {pointer}" for pointer in pointers)
-                function.do(f"call void {name}(ptr %frame, i64 %task, i64 {time}{arguments})")
+        function, steps = Function(), phase.steps or Steps(1, False)
+        length = phase.window or steps.count
+        for turn in function.loop(0, steps.count, length):
+            start = function.subtract(phase.first_window, turn) if phase.first_window else turn
+            stop = function.least(function.add(start, length), steps.count)
+            for is_inside, run in groupby(phase.kernels, lambda kernel: bool(kernel.steps)):
+                kernels = list(run)
+                for time in function.loop(start, stop) if is_inside else [start]:
+                    if is_inside and steps.reverse:
+                        time = function.subtract(function.add(start, function.add(stop, -1)), time)
+                    for kernel in kernels:
+                        self._call(function, kernel, phase, time, start)
         return function.text()
+
+    def _call(
+        self, function: Function, kernel: Kernel, phase: Phase, time: Integer, window: Integer
+    ) -> None:
+        prefetch, define = self.plan.prefetch, partial(self._define, "kernel")
+        is_host = prefetch is not None and kernel is prefetch.host
+        name, tiles = write_kernel(kernel, phase, self.plan.vectors, define, is_host)
+        if prefetch and is_host:
+            self.names[self._prefetch(prefetch, phase, tiles)] = "prefetch"
+        pointers = []
+        for buffer in (each.memory for each in kernel.buffers):
+            pointer = self._pointer(function, buffer, phase)
+            if (axis := self.plan.arena.window_axis.get(buffer)) is not None:
+                back = -buffer.layout.strides[axis] * buffer.dtype.itemsize
+                pointer = function.offset(pointer, "i8", function.times(window, back))
+            pointers.append(f", ptr {pointer}")
+        function.do(f"call void {name}(ptr %frame, i64 %task, i64 {time}{''.join(pointers)})")
 
     def _prefetch(self, prefetch: Prefetch, phase: Phase, tiles: int) -> str:
         """The function that asks for one tile's share of the next step's rows."""

@@ -1,13 +1,13 @@
 """Writes a kernel's reduction, with its running sums held in vector registers."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from layerkit.compiler.emit.builder import Carried, Integer
 from layerkit.compiler.emit.expressions import Index, Lanes, Point
 from layerkit.compiler.emit.loops import UNROLL_BUDGET, Loops, at, in_panels
-from layerkit.compiler.schedule.phases import CACHE_BYTES
 from layerkit.compiler.schedule.tiles import best_tile
+from layerkit.compiler.target import CACHE_BYTES
 from layerkit.program.program import Node, neutral
 
 Cell = tuple[Point, Lanes]  # one vector of results
@@ -22,6 +22,36 @@ class ReductionWriter:
         self.tiles_done = self.function.scratch(8) if prefetches else None
         if self.tiles_done:
             self.function.do(f"store i64 0, ptr {self.tiles_done}")
+
+    def passes(self, start: Point) -> Iterator[Point]:
+        """Each sweep over the results. All but the first join their sums to what is there."""
+        function, kernel, loops = self.function, self.kernel, self.loops
+        done: Integer = 0  # anything but 0 after the first
+        if kernel.blocks:
+            run = kernel.blocks.run
+            start = {0: Index(function.value(f"udiv i64 %task, {run}") if run > 1 else "%task")}
+            done = function.value(f"urem i64 %task, {run}") if run > 1 else 0
+            if kernel.window:
+                apart = function.value(f"xor i64 %time, {loops.first_window}")
+                done = function.add(done, apart)
+        if kernel.passes is None or kernel.tiling.inner is not None:
+            loops.expressions.joins = function.value(f"icmp ne i64 {done}, 0") if done else None
+            yield start
+            return
+        (axis, chunk), whole = kernel.passes, list(loops.ranges)
+        self.reduced_axes = range(axis, len(kernel.extents))
+        loops.stretches[axis] = [chunk, *loops.stretches[axis]]
+        for point in loops.points(range(kernel.rank, axis), start):
+            for first in function.loop(*whole[axis], chunk):
+                loops.ranges[axis] = (
+                    first,
+                    function.least(function.add(first, chunk), whole[axis][1]),
+                )
+                for outer in range(kernel.rank, axis + 1):
+                    place = first if outer == axis else point[outer].start
+                    done = function.add(done, function.subtract(place, whole[outer][0]))
+                loops.expressions.joins = function.value(f"icmp ne i64 {done}, 0")
+                yield point
 
     def write(self, point: Point) -> None:
         lane, inner, _, _ = self.kernel.tiling

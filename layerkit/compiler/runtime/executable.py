@@ -21,8 +21,8 @@ WORTH_WAKING_CYCLES = 300_000  # a shorter call is over before a helper has woke
 class Executable:
     """A loop's machine code. It holds no arrays, so any number of models can share it."""
 
-    def __init__(self, loop: Loop, target: Target) -> None:
-        plan = make_plan(loop, target)
+    def __init__(self, loop: Loop, target: Target, threads: int = 2) -> None:
+        plan = make_plan(loop, target, threads)
         code = MachineCode(write_module(plan), target)
         self.run = code.function("run", 1)
         self.one_pass = code.address("one_pass")
@@ -38,9 +38,9 @@ _KEPT: OrderedDict[Hashable, Executable] = OrderedDict()
 
 def executable_for(loop: Loop) -> Executable:
     """Compile the loop, unless an equal one was compiled lately."""
-    target = current_target()
-    key = (loop.program.key(), *loop[1:], target)
-    _KEPT[key] = executable = _KEPT.pop(key, None) or Executable(loop, target)
+    target, threads = current_target(), max(thread_count(), 2)
+    key = (loop.program.key(), *loop[1:], target, threads)
+    _KEPT[key] = executable = _KEPT.pop(key, None) or Executable(loop, target, threads)
     if len(_KEPT) > MOST_KEPT:
         _KEPT.popitem(last=False)
     return executable

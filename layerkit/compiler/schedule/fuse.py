@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from layerkit.compiler.elementary import FORMULAS, expand
 from layerkit.compiler.loops import Port
 from layerkit.compiler.schedule.carries import find_time_axes, lower_carries
-from layerkit.compiler.schedule.joins import pieces_that_fill
+from layerkit.compiler.schedule.joins import pieces_that_fill, unshared
 from layerkit.compiler.schedule.kernels import (
     Access,
     Buffer,
@@ -48,6 +48,11 @@ class Group:
     mates: set["Group"] = field(default_factory=set)  # the groups of the same loop
     readers: set["Group"] = field(default_factory=set)
 
+    @property
+    def scatters(self) -> bool:
+        """Threads cannot share such a kernel out, so it takes in no product."""
+        return self.root.op == "update" and bool(self.root.args[2:])
+
     def feeds(self, other: "Group") -> bool:
         if self.steps and self.steps is other.steps:
             return other in downstream(self, lambda group: group.readers)
@@ -74,7 +79,7 @@ def _copy(node: Node) -> Node:
 def _isolate(program: Program) -> dict[Node, Node]:
     """Add a copy wherever a value needs a buffer of its own. Return each changed input's value."""
     changed = {o: n for o, n in zip(program.inputs, program.updates, strict=True) if o is not n}
-    roots = list(changed.values())
+    roots = unshared(list(changed.values()))
     nodes = in_order(roots)
     read = Counter(arg for node in nodes for arg in (*node.args, node.later))
     uses = read + Counter(roots)
@@ -161,7 +166,7 @@ def _how_read(node: Node, is_member: bool) -> list[str]:
 def _can_join(node: Node, group: Group, uses: list[tuple[Group, str]]) -> bool:
     if node.op == "update" or len(group.members) > MOST_MEMBERS:
         return False
-    if node.op == "reduce" and (group.reduction or node.detail.block):
+    if node.op == "reduce" and (group.reduction or group.scatters):
         return False
     return all(how == "point" if user is group else not user.feeds(group) for user, how in uses)
 
@@ -201,9 +206,9 @@ class _Lowering:
                 stores.append(Store(Access(self._buffer(node), here), self._value(node, here)))
         kernel = Kernel(self.extents, self.rank, stores, steps=group.steps)
         if group.reduction:
-            kernel.combine, axes, kernel.block = group.reduction.detail
+            kernel.combine, axes = group.reduction.detail
             source = group.reduction.args[0]
-            kept = iter(range(1 if kernel.block else 0, self.rank))
+            kept = iter(range(self.rank))
             where = picking(
                 self.rank + axes.index(axis) if axis in axes else next(kept)
                 for axis in range(len(source.shape))

@@ -3,9 +3,33 @@
 from collections import Counter
 from itertools import combinations
 
-from layerkit.program.program import Node, uniform_value
+from layerkit.program.program import Node, in_order, rewrite, uniform_value
 
 MOST_PIECES = 100  # each pair is compared
+
+
+def unshared(roots: list[Node]) -> list[Node]:
+    """Where joined arrays begin with the same pieces, let each write those for itself."""
+    uses = Counter(arg for node in in_order(roots) for arg in node.args)
+
+    def is_piece(node: Node) -> bool:
+        return node.op == "update" and node.detail.joins
+
+    def rule(old: Node, args: list[Node]) -> Node:
+        if is_piece(old) and uses[old.args[0]] > 1:
+            pieces = [args[0]]
+            while is_piece(pieces[-1]):
+                pieces.append(pieces[-1].args[0])
+            args[0] = pieces.pop()
+            for piece in reversed(pieces):
+                args[0] = piece.with_args((args[0], *piece.args[1:]))
+        return old.with_args(args) if args else old
+
+    is_shared = (
+        is_piece(node) and is_piece(node.args[0]) and uses[node.args[0]] > 1
+        for node in [*uses, *roots]
+    )
+    return rewrite(roots, rule) if any(is_shared) else roots
 
 
 def pieces_that_fill(last: Node, uses: Counter[Node | None]) -> list[Node]:

@@ -100,6 +100,21 @@ class Tiling(NamedTuple):
     cycles: float = 0.0
 
 
+class Blocks(NamedTuple):
+    """A reduced axis is cut into blocks, which the kernel's axis 0 counts."""
+
+    axis: int
+    length: int
+    run: int = 1  # this many in a row are added to the same result
+
+
+class Cut(NamedTuple):
+    """An axis, and how much of it is taken at a time."""
+
+    axis: int
+    chunk: int
+
+
 @dataclass(eq=False)
 class Steps:
     """A loop: its kernels all run for one step, and then all for the next."""
@@ -121,8 +136,12 @@ class Kernel:
     stores: list[Store]
     term: Node | None = None
     combine: str = "add"
-    # If set, axis 0 counts blocks of this length along the first reduced axis.
-    block: int | None = None
+    blocks: Blocks | None = None
+    cut: Cut | None = None  # into tasks
+    window: Cut | None = None  # beside a loop: the axis of its steps, and how many at a time
+    # If set, all results take this much of a reduced axis, and one place of those before it, at a
+    # time. So the operands stay in cache. The kernel must only store its sums.
+    passes: Cut | None = None
     tiling: Tiling = field(default_factory=Tiling)
     transposes: bool = False  # it only copies a buffer to one with another lane axis
     steps: Steps | None = None
@@ -156,11 +175,25 @@ class Kernel:
     @property
     def free_axes(self) -> list[int]:
         """The axes of the result that the kernel itself loops over."""
-        return [axis for axis in range(1 if self.block else 0, self.rank) if axis != self.time]
+        return [axis for axis in range(1 if self.blocks else 0, self.rank) if axis != self.time]
+
+    @cached_property
+    def splittable(self) -> list[int]:
+        """The axes along which tasks would write different elements."""
+        if self.blocks:
+            return [self.blocks.axis]
+        return [a for a in self.free_axes if all(access.copies(a) for access in self.writes)]
 
     @property
     def buffers(self) -> list[Buffer]:
         return list(dict.fromkeys(access.buffer for access in self.reads + self.writes))
+
+    def stretches(self, axis: int) -> list[int]:
+        """The length of each task's share of an axis."""
+        extent = self.extents[axis]
+        cuts = (cut.chunk for cut in (self.cut, self.window) if cut and cut.axis == axis)
+        chunk = next(cuts, extent)
+        return [min(chunk, extent - start) for start in range(0, extent, chunk)]
 
     def may_overrun(self, access: Access) -> bool:
         """Whether the lanes past the end of the last vector fall in this access's padding."""
@@ -175,6 +208,8 @@ class Kernel:
         loops = [f"i{axis} < {extent}" for axis, extent in enumerate(self.extents)]
         roles = zip(("vectors", "partial sums", "tiles"), self.tiling, strict=False)
         notes = ", ".join(f"{role} along i{axis}" for role, axis in roles if axis is not None)
+        if self.window:
+            loops[self.window.axis] += f" in windows of {self.window.chunk}"
         own = [
             f"i{axis} = the step" if axis == self.time else loops[axis] for axis in range(self.rank)
         ]
@@ -202,6 +237,8 @@ class Kernel:
             return text[root]
 
         if self.term:
+            if self.blocks:
+                loops[self.blocks.axis] += f" in blocks of {self.blocks.length}"
             over = ", ".join(loops[self.rank :])
             lines.append(f"  reduced = {self.combine} of {value(self.term)} over {over}")
         for access, root, accumulate in self.stores:

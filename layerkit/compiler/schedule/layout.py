@@ -9,11 +9,14 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
-from layerkit.compiler.schedule.kernels import Buffer, Kernel, Layout, Tiling, copy_kernel
+from layerkit.compiler.schedule.kernels import Buffer, Cut, Kernel, Layout, Tiling, copy_kernel
+from layerkit.compiler.schedule.rows import row_axes
 from layerkit.compiler.schedule.search import Search, wanted_lanes
-from layerkit.compiler.schedule.tiles import transpose_cycles
-from layerkit.compiler.target import Vectors
+from layerkit.compiler.schedule.tiles import fits, transpose_cycles
+from layerkit.compiler.target import BYTES_PER_CYCLE, Vectors
 from layerkit.program.indexing import Shape
+
+LEAST_CUT_CYCLES = 40_000  # a shorter step runs on one core, and in its cache
 
 
 class Sections(NamedTuple):
@@ -24,10 +27,13 @@ class Sections(NamedTuple):
     after: list[Kernel]
 
 
-def lay_out(kernels: list[Kernel], vectors: Vectors, many_steps: bool) -> Sections:
+def lay_out(
+    kernels: list[Kernel], vectors: Vectors, many_steps: bool, task: int | None
+) -> Sections:
     """Give each kernel a tiling and each buffer a layout, and add the copies that those need.
 
     With `many_steps` it pays to move inputs into the best layout before the loop and back after.
+    If it is quicker, each kernel is also cut into tasks of `task` rows.
     """
     accesses = [access for kernel in kernels for access in kernel.reads + kernel.writes]
     for access in accesses:
@@ -41,8 +47,30 @@ def lay_out(kernels: list[Kernel], vectors: Vectors, many_steps: bool) -> Sectio
     ]
     for buffer in movable:
         buffer.fixed = False
-    Search(kernels, vectors).run()
-    return _Placement(kernels, vectors).sections()
+    cycles, tilings = Search(kernels, vectors).run()
+    if task and cycles > LEAST_CUT_CYCLES:
+        _cut_rows(kernels, task)
+        if not all(fits(tilings[k], k.cut, vectors) for k in kernels if k.cut):
+            in_tasks, others = Search(kernels, vectors).run()
+            # Otherwise, each value would leave the cache and come back.
+            values = {access.buffer for k in kernels if k.cut for access in k.writes}
+            traffic = 2 * sum(buffer.bytes for buffer in values) / BYTES_PER_CYCLE
+            tilings, task = (others, task) if in_tasks < cycles + traffic else (tilings, None)
+    else:
+        task = None
+    for kernel in kernels:
+        kernel.tiling, kernel.cut = tilings[kernel], None
+    sections = _Placement(kernels, vectors).sections()
+    if task:
+        _cut_rows(sections.step, task)
+    return sections
+
+
+def _cut_rows(kernels: list[Kernel], task: int) -> None:
+    for kernel, axis in row_axes(kernels).items():
+        is_allowed = kernel.blocks is None or kernel.blocks.length == task
+        if is_allowed and axis in kernel.splittable and task < kernel.extents[axis]:
+            kernel.cut = Cut(axis, task)
 
 
 def padded_layout(shape: Shape, lane: int, vectors: Vectors, in_panels: bool) -> Layout:

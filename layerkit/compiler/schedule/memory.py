@@ -19,6 +19,7 @@ class Arena:
     offsets: dict[Buffer, int] = field(default_factory=dict)
     # The buffers that each thread has for itself, and the axis of which they hold only a chunk.
     task_axis: dict[Buffer, int | None] = field(default_factory=dict)
+    window_axis: dict[Buffer, int] = field(default_factory=dict)  # likewise, of a loop's steps
     shared_bytes: int = 0
     task_bytes: int = 0
 
@@ -84,17 +85,25 @@ def _shrink_to_chunk(buffer: Buffer, phase: Phase, arena: Arena, vectors: Vector
 
 
 def _shrink_to_step(buffer: Buffer, phase: Phase, arena: Arena, vectors: Vectors) -> bool:
-    """If a loop makes and uses a value within each step, let all steps share one place."""
-    lane, axes = buffer.layout.lane, set(range(len(buffer.shape)))
+    """If a loop makes and uses a value within each step, let all steps share one place.
+
+    Likewise for each window of steps. Returns whether the value lasts no longer than a step.
+    """
+    lane, axes, length = buffer.layout.lane, set(range(len(buffer.shape))), 1
     for kernel in phase.kernels:
+        time = kernel.window.axis if kernel.window else kernel.time
         for access in kernel.reads + kernel.writes:
             if access.buffer is buffer:
-                axes &= set() if kernel.time is None else access.copies(kernel.time)
+                axes &= set() if time is None else access.copies(time)
+                length = max(length, kernel.window.chunk if kernel.window else 1)
     if buffer.fixed or lane is None or not (axes := axes - {lane}):
         return False
-    lengths = {arena.task_axis.get(buffer): phase.chunk, min(axes): 1}
+    lengths = {arena.task_axis.get(buffer): phase.chunk, min(axes): length}
     shape = tuple(lengths.get(axis, length) for axis, length in enumerate(buffer.shape))
-    layout = padded_layout(shape, lane, vectors, bool(buffer.layout.panel_stride))
+    buffer.layout = layout = padded_layout(shape, lane, vectors, bool(buffer.layout.panel_stride))
+    if length > 1:
+        arena.window_axis[buffer] = min(axes)
+        return False
     strides = (0 if axis == min(axes) else each for axis, each in enumerate(layout.strides))
     buffer.layout = layout._replace(strides=tuple(strides))
     return True

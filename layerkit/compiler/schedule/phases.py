@@ -11,17 +11,16 @@ from dataclasses import dataclass, field
 from functools import cache
 from itertools import groupby
 
-from layerkit.compiler.schedule.kernels import Access, Buffer, Kernel, Steps
-from layerkit.compiler.target import Vectors
-from layerkit.program.simplify import BLOCK, LONG_SUM
+from layerkit.compiler.schedule.blocks import BLOCK, LONG_SUM
+from layerkit.compiler.schedule.kernels import Access, Buffer, Cut, Kernel, Steps
+from layerkit.compiler.schedule.rows import LOOP_ROWS
+from layerkit.compiler.schedule.tiles import fits, retiled
+from layerkit.compiler.target import BYTES_PER_CYCLE, CACHE_BYTES, Vectors
 
 HANDOVER_CYCLES = 4000  # to start a phase on another core, and to learn that it has ended
 TASK_CYCLES = 200
 LIGHT_CYCLES = 1250  # a kernel this quick does not start a phase of its own
 LEAST_SHARED_CYCLES = 40_000  # a shorter step is not worth keeping another core busy
-BYTES_PER_CYCLE = 16  # from one core's cache to another's
-CACHE_BYTES = 512 * 1024  # what one operand may take of a core's own cache
-LOOP_ROWS = 32  # in a task of a loop: enough to repay reading the weights at every step
 MOST_TASKS = 8  # for an axis that is not long enough to be cut into blocks
 
 
@@ -38,18 +37,34 @@ class Phase:
     @property
     def steps(self) -> Steps | None:
         """If set, each task runs the kernels once for each step of this loop."""
-        return self.kernels[0].steps if self.kernels else None
+        return next((kernel.steps for kernel in self.kernels if kernel.steps), None)
+
+    @property
+    def window(self) -> int | None:
+        """If set, the kernels beside the loop take this many of its steps at a time."""
+        return next((kernel.window.chunk for kernel in self.kernels if kernel.window), None)
+
+    @property
+    def first_window(self) -> int:
+        """The step at which the window starts that is taken first."""
+        steps, window = self.steps, self.window
+        return (steps.count - 1) // window * window if steps and window and steps.reverse else 0
 
     @property
     def tasks(self) -> int:
         return -(-self.extent // self.chunk)
+
+    @property
+    def run(self) -> int:
+        """This many tasks in a row go to one thread, because they add to the same sums."""
+        return max((kernel.blocks.run for kernel in self.kernels if kernel.blocks), default=1)
 
 
 def plan_phases(kernels: list[Kernel], vectors: Vectors) -> list[Phase]:
     return _Planner(kernels, vectors).plan()
 
 
-def _conflicts(first: Kernel, second: Kernel) -> Iterator[tuple[Access, Access]]:
+def conflicts(first: Kernel, second: Kernel) -> Iterator[tuple[Access, Access]]:
     """Pairs of accesses to the same memory, of which at least one writes."""
     for ones, others in (
         (first.writes, second.reads + second.writes),
@@ -58,12 +73,12 @@ def _conflicts(first: Kernel, second: Kernel) -> Iterator[tuple[Access, Access]]
         yield from ((a, b) for a in ones for b in others if a.buffer.memory is b.buffer.memory)
 
 
-def _line_up(first: Kernel, first_axis: int, second: Kernel, second_axis: int) -> bool:
+def line_up(first: Kernel, first_axis: int, second: Kernel, second_axis: int) -> bool:
     """Whether, split along these axes, each task of one meets only the same task of the other."""
     # The axes must be equal and not just overlap: a diagonal would link rows to columns.
     return all(
         a.buffer is b.buffer and a.copies(first_axis) == b.copies(second_axis) != set()
-        for a, b in _conflicts(first, second)
+        for a, b in conflicts(first, second)
     )
 
 
@@ -82,12 +97,6 @@ def _dependencies(kernels: list[Kernel]) -> dict[Kernel, set[Kernel]]:
     return needs
 
 
-def _splittable(kernel: Kernel) -> list[int]:
-    if kernel.block:
-        return [kernel.rank]
-    return [a for a in kernel.free_axes if all(access.copies(a) for access in kernel.writes)]
-
-
 class _Planner:
     def __init__(self, kernels: list[Kernel], vectors: Vectors) -> None:
         self.vectors = vectors
@@ -104,8 +113,7 @@ class _Planner:
         self.kernels = kernels
         # The axes along which earlier phases dealt each buffer out. Empty if all cores read it all.
         self.dealt: dict[Buffer, set[int]] = {}
-        self.line_up = cache(_line_up)
-        self.splittable = {kernel: _splittable(kernel) for kernel in kernels}
+        self.line_up = cache(line_up)
 
     def plan(self) -> list[Phase]:
         phases: list[Phase] = []
@@ -115,6 +123,8 @@ class _Planner:
                 phase = self._loop() if steps else self._next_phase()
                 for kernel in phase.kernels:
                     del self.waiting[kernel]
+                    kernel.cut = Cut(phase.split[kernel], phase.chunk) if phase.split else None
+                    kernel.tiling = retiled(kernel, self.vectors)
                     for access in kernel.reads + kernel.writes if phase.threaded else ():
                         self.dealt[access.buffer] = access.copies(phase.split[kernel])
                 if phases and not any(each.split or each.steps for each in (phase, phases[-1])):
@@ -126,13 +136,24 @@ class _Planner:
     def _next_phase(self) -> Phase:
         ready = [k for k, needs in self.waiting.items() if self.waiting.keys().isdisjoint(needs)]
         light = [kernel for kernel in ready if self._is_light(kernel)]
-        return Phase(light) if light else self._best_phase(ready[0])
+        if light:
+            return Phase(light)
+        # Whatever the rows' tasks may need goes first, so that it does not break their chain.
+        first = ready[0]
+        if first.cut:
+            first = next((kernel for kernel in ready if kernel.reads and not kernel.cut), first)
+        if not first.cut:
+            return self._best_phase(first)
+        phase = self._grow(first, *first.cut)
+        cycles = sum(kernel.tiling.cycles for kernel in phase.kernels)
+        phase.threaded = self.cycles >= LEAST_SHARED_CYCLES and cycles > 2 * HANDOVER_CYCLES
+        return phase
 
     def _loop(self) -> Phase:
         """Cut a loop along an axis on which its steps are independent, such as the batch."""
         kernels = list(self.waiting)
         cycles = sum(kernel.tiling.cycles for kernel in kernels)
-        for axis in self.splittable[kernels[0]] if cycles >= 4 * HANDOVER_CYCLES else ():
+        for axis in kernels[0].splittable if cycles >= 4 * HANDOVER_CYCLES else ():
             extent, panel = kernels[0].extents[axis], self.vectors.panel
             for chunk in min(-(-extent // 2), LOOP_ROWS), panel * -(-extent // (2 * panel)):
                 if chunk < extent and (split := self._spread(kernels, axis, chunk)):
@@ -147,7 +168,7 @@ class _Planner:
             kernel = pending.pop()
             fitting = (
                 axis
-                for axis in (self.splittable[kernel] if split else [first_axis])
+                for axis in (kernel.splittable if split else [first_axis])
                 if kernel.extents[axis] == extent and self._allows(kernel, axis, chunk)
                 if all(
                     self.line_up(k, own, kernel, axis)
@@ -160,13 +181,13 @@ class _Planner:
             pending = pending or [
                 k
                 for k in kernels
-                if k not in split and any(any(_conflicts(done, k)) for done in split)
+                if k not in split and any(any(conflicts(done, k)) for done in split)
             ]
         return split if len(split) == len(kernels) else {}
 
     def _is_light(self, kernel: Kernel) -> bool:
         """Whether to get it out of the way at once, so that it does not hold up a phase."""
-        if kernel.block or not kernel.reads:
+        if kernel.blocks or kernel.cut or not kernel.reads:
             return False
         is_on_inputs = all(access.buffer in self.lasting for access in kernel.reads)
         return kernel.tiling.cycles < max(LIGHT_CYCLES, is_on_inputs * self.cycles / 200)
@@ -179,7 +200,7 @@ class _Planner:
         # A cut that suits a light first kernel may be a poor one for the real work behind it.
         heaviest = max(best.kernels, key=lambda kernel: kernel.tiling.cycles)
         rivals = (self._grow(heaviest, axis, chunk) for axis, chunk in self._cuts(heaviest))
-        must_split = first.block or best.extent >= LONG_SUM
+        must_split = first.blocks or best.extent >= LONG_SUM
         if not must_split and any(self._gain(rival) > self._gain(best) for rival in rivals):
             best.kernels = best.kernels[: max(best.kernels.index(heaviest), 1)]
             best.split = {kernel: best.split[kernel] for kernel in best.kernels}
@@ -193,19 +214,21 @@ class _Planner:
 
     def _cuts(self, kernel: Kernel) -> Iterator[tuple[int, int]]:
         panel = self.vectors.panel
-        for axis in _splittable(kernel):
+        for axis in kernel.splittable:
             extent = kernel.extents[axis]
             chunks = {panel * -(-extent // (panel * tasks)) for tasks in (2, MOST_TASKS)}
             chunks |= {-(-extent // tasks) for tasks in (2, MOST_TASKS)}
-            blocks = {k.block for k in self.waiting if k.block and k.extents[k.rank] == extent}
-            for chunk in sorted(chunks | blocks if extent < LONG_SUM else {BLOCK}, reverse=True):
+            sums = [(k.extents[k.blocks.axis], k.blocks.length) for k in self.waiting if k.blocks]
+            blocks = {length for whole, length in sums if whole == extent}
+            for chunk in sorted(blocks | (chunks if extent < LONG_SUM else {BLOCK}), reverse=True):
                 if chunk < extent and self._allows(kernel, axis, chunk):
                     yield axis, chunk
 
     def _allows(self, kernel: Kernel, axis: int, chunk: int) -> bool:
-        if kernel.block:
-            return chunk == kernel.block
-        return chunk % self.vectors.panel == 0 or axis not in kernel.tiling[:2]
+        if kernel.blocks:
+            return chunk == kernel.blocks.length
+        cut = Cut(axis, chunk)
+        return kernel.cut in (None, cut) and fits(kernel.tiling, cut, self.vectors)
 
     def _grow(self, first: Kernel, axis: int, chunk: int) -> Phase:
         phase = Phase([first], {first: axis}, first.extents[axis], chunk)
@@ -213,9 +236,9 @@ class _Planner:
             needs = self.waiting.keys() & all_needs
             if kernel is first or not phase.split.keys() >= needs:
                 continue
-            for axis in self.splittable[kernel]:
-                fits = kernel.extents[axis] == phase.extent and self._allows(kernel, axis, chunk)
-                if fits and all(self.line_up(k, phase.split[k], kernel, axis) for k in needs):
+            for axis in kernel.splittable:
+                suits = kernel.extents[axis] == phase.extent and self._allows(kernel, axis, chunk)
+                if suits and all(self.line_up(k, phase.split[k], kernel, axis) for k in needs):
                     phase.kernels.append(kernel)
                     phase.split[kernel] = axis
                     break

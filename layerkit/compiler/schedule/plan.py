@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from layerkit.compiler.loops import Loop
+from layerkit.compiler.schedule.blocks import cut_long_sums, unfolded
 from layerkit.compiler.schedule.fuse import fuse
 from layerkit.compiler.schedule.kernels import Buffer
 from layerkit.compiler.schedule.layout import lay_out
@@ -10,6 +11,8 @@ from layerkit.compiler.schedule.memory import Arena, plan_memory
 from layerkit.compiler.schedule.phases import Phase, plan_phases
 from layerkit.compiler.schedule.prefetch import Prefetch, plan_prefetch
 from layerkit.compiler.schedule.recompute import recompute_in_tasks
+from layerkit.compiler.schedule.rows import row_axes, rows_in_a_task
+from layerkit.compiler.schedule.windows import share_windows
 from layerkit.compiler.target import Target, Vectors
 from layerkit.program.program import Program
 from layerkit.program.simplify import simplify
@@ -53,7 +56,7 @@ class Plan:
         return "\n".join(lines)
 
 
-def make_plan(loop: Loop, target: Target) -> Plan:
+def make_plan(loop: Loop, target: Target, threads: int = 2) -> Plan:
     program, ports, rows, many_steps = loop
     squeezed_ports = [
         port._replace(
@@ -65,8 +68,12 @@ def make_plan(loop: Loop, target: Target) -> Plan:
     ]
     program = simplify(program)
     vectors = Vectors(target.vector_bytes // _main_itemsize(program), target.registers)
-    before, step, after = lay_out(fuse(program, squeezed_ports), vectors, many_steps)
-    phases = recompute_in_tasks(plan_phases(step, vectors), before + after)
+    kernels = fuse(program, squeezed_ports)
+    axes = row_axes(kernels) if rows > 1 else {}
+    task = rows_in_a_task(axes)
+    before, step, after = lay_out(cut_long_sums(kernels, axes, task), vectors, many_steps, task)
+    step = unfolded(step, vectors) if threads > 2 else step
+    phases = recompute_in_tasks(share_windows(plan_phases(step, vectors), vectors), before + after)
     arena = plan_memory(phases, before + after, vectors)
     return Plan(
         plan_phases(before, vectors),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from layerkit.compiler.loops import ANY_NUMBER_OF_ROWS
 from layerkit.compiler.schedule.kernels import Buffer, Kernel
-from layerkit.compiler.schedule.phases import CACHE_BYTES
+from layerkit.compiler.target import CACHE_BYTES
 from layerkit.core.parameter import CACHE_LINE
 
 SHORTEST_ROW = 4 * CACHE_LINE  # the processor overlaps the reads of shorter rows by itself
@@ -26,7 +26,7 @@ class Prefetch(NamedTuple):
 
 def plan_prefetch(kernels: list[Kernel], rows: int) -> Prefetch | None:
     tiled = [kernel for kernel in kernels if kernel.term and kernel.tiling.row is not None]
-    tiled = [kernel for kernel in tiled if not kernel.steps]
+    tiled = [kernel for kernel in tiled if not (kernel.steps or kernel.window or kernel.passes)]
     # Many short tiles spread the requests evenly.
     host = max(tiled, key=_work_and_outputs, default=None)
     for access in (access for kernel in kernels for access in kernel.reads):

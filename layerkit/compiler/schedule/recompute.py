@@ -6,7 +6,8 @@ Copying rows a second time is quicker than handing them to another core and taki
 from dataclasses import replace
 
 from layerkit.compiler.schedule.kernels import Access, Buffer, Kernel
-from layerkit.compiler.schedule.phases import CACHE_BYTES, Phase
+from layerkit.compiler.schedule.phases import Phase
+from layerkit.compiler.target import CACHE_BYTES
 
 SMALLEST_BYTES = 8 * 1024
 MOST_EXTRA_WORK = 0.1

@@ -59,15 +59,16 @@ class Search:
         writes = [(buffer, lane) for buffer, lane in along if lane is not None]
         return _Option(tiling, reads, writes)
 
-    def run(self) -> None:
+    def run(self) -> tuple[float, dict[Kernel, Tiling]]:
+        """Return the lowest cost found, and its tilings."""
         outcomes = []
         for first_guess in (self._last_axes, self._first_axes, self._fastest):
             self._choose({kernel: first_guess(kernel) for kernel in self.options})
             while self._improve():
                 pass
             outcomes.append((self._cycles(self.options), dict(self.chosen)))
-        for kernel, option in min(outcomes, key=lambda outcome: outcome[0])[1].items():
-            kernel.tiling = option.tiling
+        cycles, best = min(outcomes, key=lambda outcome: outcome[0])
+        return cycles, {kernel: option.tiling for kernel, option in best.items()}
 
     def _last_axes(self, kernel: Kernel) -> _Option:
         return self.options[kernel][0]

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from layerkit.compiler.schedule.kernels import Access, Kernel, Tiling
+from layerkit.compiler.schedule.kernels import Access, Cut, Kernel, Tiling
 from layerkit.compiler.target import Vectors
 
 LATENCY = 4  # cycles from one addition to the next in the same register
@@ -22,7 +22,22 @@ class Tile(NamedTuple):
 
 def tilings(kernel: Kernel, vectors: Vectors) -> list[Tiling]:
     """Every way in which the kernel's stores can be whole vectors, and the scalar way."""
-    return [tiling for lane in _lanes(kernel) for tiling in _tilings_along(kernel, lane, vectors)]
+    every = (tiling for lane in _lanes(kernel) for tiling in _tilings_along(kernel, lane, vectors))
+    return [tiling for tiling in every if kernel.cut is None or fits(tiling, kernel.cut, vectors)]
+
+
+def fits(tiling: Tiling, cut: Cut, vectors: Vectors) -> bool:
+    """Whether tasks begin at whole panels of the axes that vectors run along."""
+    return cut.chunk % vectors.panel == 0 or cut.axis not in tiling[:2]
+
+
+def retiled(kernel: Kernel, vectors: Vectors) -> Tiling:
+    """The same vectors, in the tiles that best suit the kernel's cut. No result changes."""
+    lane, inner, row, _ = kernel.tiling
+    cut_axes = [cut.axis for cut in (kernel.cut, kernel.window) if cut]
+    if kernel.term is None or inner is not None or row not in cut_axes:
+        return kernel.tiling
+    return next(_tilings_along(kernel, lane, vectors))
 
 
 def best_tile(
@@ -80,14 +95,15 @@ def _tilings_along(kernel: Kernel, lane: int | None, vectors: Vectors) -> Iterat
         yield Tiling(lane, cycles=storing)
         return
 
-    terms = math.prod(extents[kernel.rank :]) / (extents[0] if kernel.block else 1)
+    terms = math.prod(extents[kernel.rank :]) / (extents[0] if kernel.blocks else 1)
     full, rest = divmod(vectors.count(length), vectors.per_panel)
     options = []
     rows: list[int | None] = [a for a in reversed(kernel.free_axes) if a != lane]
     for row in rows or [None]:
         tiling, height = Tiling(lane, None, row), 1 if row is None else extents[row]
+        heights = [1] if row is None else kernel.stretches(row)
         cycles = sum(
-            count * best_tile(kernel, tiling, across, [height], vectors).cycles
+            count * best_tile(kernel, tiling, across, heights, vectors).cycles
             for count, across in ((full, vectors.per_panel), (1, rest))
             if count and across
         )
@@ -97,7 +113,7 @@ def _tilings_along(kernel: Kernel, lane: int | None, vectors: Vectors) -> Iterat
     # Or run along a reduced axis, with one register for each result, and add across at the end.
     results = min(length, vectors.width)
     for inner in range(kernel.rank, len(extents)):
-        if kernel.block and inner == kernel.rank and kernel.block % vectors.panel:
+        if kernel.blocks and inner == kernel.blocks.axis and kernel.blocks.length % vectors.panel:
             continue
         loading = sum(
             _load_cost(access, inner, vectors) * (results if lane in access.axes else 1)

@@ -127,7 +127,7 @@ class _Prober:
 
     def require_rows_apart(self) -> None:
         first, second = (self._required(self.usual | {BATCH: n}).program for n in ROWS[:2])
-        if batch_axes(first, second, merged=True) is None:
+        if batch_axes(first, second) is None:
             raise RowsMatterError
 
     def spread_out(self) -> None:

@@ -1,0 +1,97 @@
+"""Steps that are large enough to be cut into tasks, windows and passes, on random models."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import layerkit as lk
+from layerkit import layers
+
+DOUBLE = {"dtype": "float64"}
+
+
+def recurrent(x, pick):
+    kind = pick(layers.SimpleRNN, layers.GRU, layers.LSTM)
+    layer = kind(pick(8, 24, 50), return_sequences=True, go_backwards=pick(True, False), **DOUBLE)
+    return pick(layer, layer, layers.Bidirectional(layer, **DOUBLE))(x)
+
+
+def attention(x, pick):
+    layer = layers.MultiHeadAttention(pick(1, 2, 3), pick(5, 16), **DOUBLE)
+    return layers.LayerNormalization(**DOUBLE)(x + layer(x, x, use_causal_mask=pick(True, False)))
+
+
+def convolution(x, pick):
+    x = layers.Conv1D(pick(7, 32), pick(1, 3, 5), pick(1, 2), "same", activation="tanh", **DOUBLE)(
+        x
+    )
+    return pick(layers.BatchNormalization(**DOUBLE), layers.AveragePooling1D(2, 1, **DOUBLE))(x)
+
+
+def dense(x, pick):
+    return layers.Dense(pick(9, 70, 200), "tanh", **DOUBLE)(x)
+
+
+def drawn(seed):
+    """Return a model and one batch for it."""
+    rng = np.random.default_rng(seed)
+    lk.utils.set_random_seed(seed)
+
+    def pick(*choices):
+        return choices[rng.integers(len(choices))]
+
+    rows, steps, width = pick(2, 7, 16, 33, 70), pick(17, 40, 65, 150), pick(3, 16, 40)
+    if pick(True, False):
+        data = rng.integers(0, 50, (rows, steps))
+        inputs = lk.Input((steps,), dtype="int64")
+        x = layers.Embedding(50, width, **DOUBLE)(inputs)
+    else:
+        data = rng.normal(size=(rows, steps, width))
+        x = inputs = lk.Input((steps, width), **DOUBLE)
+    for _ in range(pick(1, 2, 3)):
+        x = pick(recurrent, recurrent, attention, convolution, dense)(x, pick)
+    ends = layers.Flatten, layers.GlobalAveragePooling1D, layers.Identity
+    outputs = layers.Dense(pick(1, 30), **DOUBLE)(pick(*ends)(**DOUBLE)(x))
+    return lk.Model(inputs, outputs), data, rng.normal(size=(rows, *outputs.shape[1:]))
+
+
+def outcome(seed, engine):
+    model, x, y = drawn(seed)
+    model.compile(lk.optimizers.SGD(0.05), "mse", engine=engine)
+    return [model.train_on_batch(x, y), model.train_on_batch(x, y), *model.get_weights()]
+
+
+def compare(seed):
+    with pytest.MonkeyPatch.context() as patch:
+        found = []
+        for threads in "1", "2", "5":
+            patch.setenv("LAYERKIT_NUM_THREADS", threads)
+            found.append(outcome(seed, "native"))
+            np.testing.assert_equal(found[-1], found[0])
+    for ours, theirs in zip(found[0], outcome(seed, "numpy"), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-8, atol=1e-10)
+
+
+@settings(max_examples=8)
+@given(seed=st.integers(0, 2**31))
+def test_random_models_train_as_on_numpy_with_any_number_of_threads(seed):
+    compare(seed)
+
+
+def kernels(shape, rows, *stack):
+    model = lk.Sequential([lk.Input(shape), *stack])
+    model.compile("sgd", "mse")
+    x = np.zeros((rows, *shape), np.float32)
+    return model.explain(x, model(x), batch_size=rows, stage="kernels")
+
+
+def test_products_beside_a_loop_keep_step_with_it():
+    assert "i1 < 100 in windows of 8" in kernels((100, 16), 32, layers.LSTM(32))
+
+
+def test_a_task_takes_its_rows_through_both_passes():
+    stack = layers.Dense(64, "relu"), layers.Dense(64, "relu"), layers.Dense(32)
+    phases = kernels((100, 32), 32, *stack).split("\nstep")
+    # Three products forwards, two back to the inputs, and three for the weights.
+    assert max(phase.count("= multiply(t") for phase in phases if "16 tasks of 2" in phase) >= 8
