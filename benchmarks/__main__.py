@@ -21,15 +21,18 @@ from benchmarks.suites import (
     own,
     predict,
     random,
+    scale,
     sequences,
     startup,
+    stateful,
     steps,
     tables,
     training,
 )
 
 SUITES = [
-    *(training, features, random, convolution, layers, derived, steps, lbfgs, sequences),
+    *(training, features, random, convolution, layers, derived, steps, lbfgs),
+    *(sequences, stateful, scale),
     *(predict, startup, interfaces, own, auto, busy, memory, large, cluster, gradcheck, tables),
 ]
 AVX2 = {
@@ -50,6 +53,8 @@ def main():
         suite.add_arguments(subparser)
     arguments = parser.parse_args()
 
+    for name in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":  # they can hold NumPy to older kernels
+        os.environ.pop(name, None)
     os.environ.update(AVX2 if arguments.avx2 else {}, KERAS_BACKEND="jax")
     print(hardware() + (", limited to AVX2" if arguments.avx2 else ""))
     return arguments.run(arguments)

@@ -86,6 +86,21 @@ def compare(workloads, arguments):
     return results
 
 
+def against_the_fastest(results, drawn):
+    ratios = {}
+    row = table("workload", "fastest peer", "its µs", "layerkit µs", "÷ layerkit")
+    for workload, by_peer in results.items():
+        times = {peer: result.step_seconds * 1e6 for peer, result in by_peer.items()}
+        ours = times.pop("layerkit")
+        if times:
+            fastest = min(times, key=times.get)
+            ratios[workload] = times[fastest] / ours
+            row(workload.name, fastest, times[fastest], ours, ratios[workload])
+    if of_drawn := [ratios[workload] for workload in drawn if workload in ratios]:
+        mean, least = statistics.geometric_mean(of_drawn), min(of_drawn)
+        print(f"\nRandom models, fastest ÷ layerkit: geometric mean {mean:.2f}, least {least:.2f}")
+
+
 def require_learning(results):
     failed = [
         f"{peer} on {workload.name}"

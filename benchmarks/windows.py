@@ -12,6 +12,7 @@ class Conv(NamedTuple):
     stride: int = 1
     dilation: int = 1
     padding: str = "valid"
+    normalized: bool = False  # by batch normalisation, before the activation
 
     def margins(self, shape):
         """The zeros before and after each spatial axis."""
@@ -35,7 +36,8 @@ class Conv(NamedTuple):
     def __str__(self):
         stride = f" stride {self.stride}" * (self.stride > 1)
         dilation = f" dilation {self.dilation}" * (self.dilation > 1)
-        return f"{self.filters} filters of {self.size} {self.padding}{stride}{dilation}"
+        norm = " batch norm" * self.normalized
+        return f"{self.filters} filters of {self.size} {self.padding}{stride}{dilation}{norm}"
 
 
 class Pool(NamedTuple):

@@ -18,7 +18,6 @@ LEARNING_RATES = {
     "rmsprop": 0.001,
     "adagrad": 0.01,
 }
-EMBEDDING_WIDTH = 16
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,7 @@ class Workload:
     dropout: float = 0.0
     normalization: str | None = None  # "batch" or "layer"
     vocabulary: int = 0  # if set, inputs are indices into an embedding
+    embedding_width: int = 16
     residual: bool = False  # each block after the first adds its input to its output
     space: tuple[int, ...] = ()  # the input's spatial axes; `widths[0]` is then its channels
     stages: tuple[Conv | Pool, ...] = ()
@@ -62,7 +62,7 @@ class Workload:
 
     @property
     def dense_shapes(self):
-        inputs = math.prod(self.shapes[-1]) * (EMBEDDING_WIDTH if self.vocabulary else 1)
+        inputs = math.prod(self.shapes[-1]) * (self.embedding_width if self.vocabulary else 1)
         return list(pairwise([inputs, *self.widths[1:]]))
 
     @property
@@ -83,7 +83,7 @@ class Workload:
             self.optimizer,
             self.dropout and f"dropout {self.dropout}",
             self.normalization and f"{self.normalization} norm",
-            self.vocabulary and f"embedding of {self.vocabulary}",
+            self.vocabulary and f"embedding of {self.vocabulary} by {self.embedding_width}",
             self.residual and "residual",
         ]
         return f"{self.name}: {', '.join(filter(None, words))}"
@@ -150,6 +150,25 @@ CONVOLUTIONAL = _by_name(
 )
 
 
+def _same(*filters, normalized=False):
+    """3x3 convolutions, and a pooling for each 0."""
+    return tuple(Conv(n, 3, 1, 1, "same", normalized) if n else Pool("Max", 2, 2) for n in filters)
+
+
+def _large(name, widths, batch_size, steps, output="softmax", optimizer="adam", **more):
+    rows = batch_size * steps
+    return Workload(name, widths, "relu", output, batch_size, optimizer, 0.001, rows, **more)
+
+
+_CIFAR = _same(32, 32, 0, 64, 64, 0, normalized=True)
+LARGE = _by_name(
+    _large("cifar", (3, 10), 64, 32, space=(32, 32), stages=_CIFAR),
+    _large("photos", (3, 10), 16, 32, space=(128, 128), stages=_same(16, 0, 32, 0, 64, 0, 64, 0)),
+    _large("big", (2048, 2048, 2048, 10), 256, 32),
+    _large("ratings", (2, 64, 1), 256, 400, "linear", vocabulary=200_000, embedding_width=32),
+)
+
+
 def _log_uniform(rng, low, high):
     return round(low * (high / low) ** rng.random())
 
@@ -204,6 +223,31 @@ def random_convolutional_workload(seed):
         fits = min(map(min, workload.shapes)) > 0 and math.prod(workload.shapes[-1]) <= 4096
         if fits and cost < 1e9:
             return replace(workload, rows=batch_size * min(max(int(1e10 / cost), 32), 320))
+
+
+def random_large_workload(seed):
+    """Dense, convolutional and embedding models in turn, whose steps take about 1 to 100 ms."""
+    rng = random.Random(seed)
+    while True:
+        optimizer = rng.choice(["adam", "adam", "adamw", "sgd", "momentum", "rmsprop"])
+        hidden = [_log_uniform(rng, 128, 3000) for _ in range(rng.randint(1, 3))]
+        batch_size, more = _log_uniform(rng, 16, 1024), {}
+        widths = _log_uniform(rng, 64, 4096), *hidden, _log_uniform(rng, 2, 20_000)
+        if seed % 3 == 1:
+            filters = [_log_uniform(rng, 16, 256) for _ in range(rng.randint(2, 4))]
+            pooled = [n for each in sorted(filters) for n in (each, 0)[: rng.randint(1, 2)]]
+            stages = _same(*pooled, normalized=rng.random() < 0.4)
+            more = {"space": (_log_uniform(rng, 16, 128),) * 2, "stages": stages}
+            widths, batch_size = (rng.choice([1, 3]), 10), _log_uniform(rng, 8, 128)
+        elif seed % 3 == 2:
+            more = {"vocabulary": _log_uniform(rng, 20_000, 1_000_000)}
+            more["embedding_width"] = _log_uniform(rng, 8, 128)
+            widths = _log_uniform(rng, 1, 40), hidden[0] // 4, 10
+        drawn = _large(f"seed {seed}", widths, batch_size, 1, "softmax", optimizer, **more)
+        weights = sum(map(math.prod, drawn.dense_shapes)) + drawn.vocabulary * drawn.embedding_width
+        seconds = drawn.flops / 3.5e11 + weights * 4e-10
+        if 1e-3 < seconds < 0.1:
+            return replace(drawn, rows=batch_size * max(round(0.5 / seconds), 10))
 
 
 def _random_stages(rng, rank):

@@ -9,6 +9,7 @@ PEERS = {
     "layerkit-numpy": ("keras_style", "NumpyEngineTrainer", []),
     "jax": ("jax_scan", "JaxTrainer", ["jax", "optax"]),
     "torch": ("pytorch", "TorchTrainer", ["torch"]),
+    "torch-compile": ("pytorch", "CompiledTorchTrainer", ["torch"]),
     "keras": ("keras_style", "KerasTrainer", ["keras", "jax"]),
     "sklearn": ("scikit_learn", "SklearnTrainer", ["sklearn"]),
 }

@@ -10,7 +10,6 @@ import optax
 
 from benchmarks.peers import Trainer
 from benchmarks.windows import Conv, Pool
-from benchmarks.workloads import EMBEDDING_WIDTH
 
 OPTIMIZERS = {
     "sgd": optax.sgd,
@@ -39,18 +38,27 @@ def initial_state(workload):
         limit = (6 / math.prod(shape[:-2]) / sum(shape[-2:])) ** 0.5
         return rng.uniform(-limit, limit, shape), np.zeros(shape[-1])
 
-    weights, statistics = {"dense": list(map(kernel_and_bias, workload.dense_shapes))}, []
+    weights = {"dense": list(map(kernel_and_bias, workload.dense_shapes))}
     weights["stages"] = [
         kernel_and_bias(stage.kernel_shape(shape)) if isinstance(stage, Conv) else ()
         for stage, shape in workload.staged
     ]
-    hidden = workload.widths[1:-1]
+    weights["norm"], statistics = {}, {}
+    normalized = {
+        f"stage {index}": stage.filters
+        for index, stage in enumerate(workload.stages)
+        if isinstance(stage, Conv) and stage.normalized
+    }
     if workload.normalization:
-        weights["norm"] = [(np.ones(width), np.zeros(width)) for width in hidden]
-    if workload.normalization == "batch":
-        statistics = [(np.zeros(width), np.ones(width)) for width in hidden]
+        normalized |= {f"block {index}": n for index, n in enumerate(workload.widths[1:-1])}
+    for name, width in normalized.items():
+        weights["norm"][name] = np.ones(width), np.zeros(width)
+        if name.startswith("stage") or workload.normalization == "batch":
+            statistics[name] = np.zeros(width), np.ones(width)
     if workload.vocabulary:
-        weights["embedding"] = rng.uniform(-0.05, 0.05, (workload.vocabulary, EMBEDDING_WIDTH))
+        weights["embedding"] = rng.uniform(
+            -0.05, 0.05, (workload.vocabulary, workload.embedding_width)
+        )
     return jax.device_put(jax.tree.map(np.float32, (weights, statistics)))
 
 
@@ -78,29 +86,31 @@ def pool(stage, x, by_reshape):
 
 def forward(workload, weights, statistics, x, key=None, pool_by_reshape=False):
     """The output before its activation, and the new statistics. A key means training."""
-    statistics = list(statistics)
+    statistics = dict(statistics)
+
+    def normalize(name, x):
+        if name not in weights["norm"]:
+            return x
+        if name not in statistics:
+            mean, variance = x.mean(1, keepdims=True), x.var(1, keepdims=True)
+        elif key is None:
+            mean, variance = statistics[name]
+        else:
+            mean, variance = x.mean(range(x.ndim - 1)), x.var(range(x.ndim - 1))
+            statistics[name] = optax.incremental_update((mean, variance), statistics[name], 0.01)
+        scale, shift = weights["norm"][name]
+        return (x - mean) * jax.lax.rsqrt(variance + 1e-3) * scale + shift
+
     if workload.vocabulary:
         x = weights["embedding"][x]
-    for stage, own in zip(workload.stages, weights["stages"], strict=True):
+    for index, (stage, own) in enumerate(zip(workload.stages, weights["stages"], strict=True)):
         if isinstance(stage, Conv):
-            x = activate(workload.activation, convolve(stage, x, *own))
+            x = activate(workload.activation, normalize(f"stage {index}", convolve(stage, x, *own)))
         else:
             x = pool(stage, x, pool_by_reshape)
     x = x.reshape(len(x), -1)
     for index, (kernel, bias) in enumerate(weights["dense"][:-1]):
-        block = x @ kernel + bias
-        if workload.normalization:
-            if workload.normalization == "layer":
-                mean, variance = block.mean(1, keepdims=True), block.var(1, keepdims=True)
-            elif key is None:
-                mean, variance = statistics[index]
-            else:
-                mean, variance = block.mean(0), block.var(0)
-                statistics[index] = optax.incremental_update(
-                    (mean, variance), statistics[index], 0.01
-                )
-            scale, shift = weights["norm"][index]
-            block = (block - mean) * jax.lax.rsqrt(variance + 1e-3) * scale + shift
+        block = normalize(f"block {index}", x @ kernel + bias)
         block = activate(workload.activation, block)
         if workload.dropout and key is not None:
             keep = 1 - workload.dropout

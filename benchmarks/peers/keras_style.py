@@ -1,10 +1,10 @@
 """layerkit and Keras, which run the same script."""
 
+from functools import partial
 from importlib import import_module
 
 from benchmarks.peers import Trainer
 from benchmarks.windows import Conv
-from benchmarks.workloads import EMBEDDING_WIDTH
 
 OPTIMIZERS = {
     "sgd": ("SGD", {}),
@@ -20,12 +20,14 @@ NORMALIZATIONS = {"batch": "BatchNormalization", "layer": "LayerNormalization"}
 def build_stage(layers, workload, stage):
     rank = len(workload.space)
     if isinstance(stage, Conv):
-        options = {"dilation_rate": stage.dilation, "activation": workload.activation}
-        kind = getattr(layers, f"Conv{rank}D")
-        return kind(stage.filters, stage.size, stage.stride, stage.padding, **options)
+        sizes = stage.filters, stage.size, stage.stride, stage.padding
+        conv = partial(getattr(layers, f"Conv{rank}D"), *sizes, dilation_rate=stage.dilation)
+        if stage.normalized:
+            return [conv(), layers.BatchNormalization(), layers.Activation(workload.activation)]
+        return [conv(activation=workload.activation)]
     if stage.size:
-        return getattr(layers, f"{stage.kind}Pooling{rank}D")(stage.size, stage.stride)
-    return getattr(layers, f"Global{stage.kind}Pooling{rank}D")()
+        return [getattr(layers, f"{stage.kind}Pooling{rank}D")(stage.size, stage.stride)]
+    return [getattr(layers, f"Global{stage.kind}Pooling{rank}D")()]
 
 
 def build_model(workload, library="layerkit", **compile_options):
@@ -35,11 +37,14 @@ def build_model(workload, library="layerkit", **compile_options):
 
     if workload.vocabulary:
         inputs = keras.Input(workload.widths[:1], dtype="int32")
-        x = layers.Flatten()(layers.Embedding(workload.vocabulary, EMBEDDING_WIDTH)(inputs))
+        x = layers.Flatten()(
+            layers.Embedding(workload.vocabulary, workload.embedding_width)(inputs)
+        )
     else:
         x = inputs = keras.Input(workload.shapes[0])
     for stage in workload.stages:
-        x = build_stage(layers, workload, stage)(x)
+        for layer in build_stage(layers, workload, stage):
+            x = layer(x)
     if len(x.shape) > 2:
         x = layers.Flatten()(x)
     for index, width in enumerate(workload.widths[1:-1]):
@@ -93,7 +98,8 @@ class NumpyEngineTrainer(KerasStyleTrainer):
 
 
 class KerasTrainer(KerasStyleTrainer):
-    forms = ({"library": "keras", "steps_per_execution": 32},)
+    # XLA can run a convolution far more slowly inside a loop, so the default is tried as well.
+    forms = tuple({"library": "keras", "steps_per_execution": steps} for steps in (1, 32))
 
     def compile(self):
         self.fit_one_batch(self.model)

@@ -7,7 +7,6 @@ from torch import nn, optim
 
 from benchmarks.peers import Trainer
 from benchmarks.windows import Conv
-from benchmarks.workloads import EMBEDDING_WIDTH
 
 OPTIMIZERS = {
     "sgd": partial(optim.SGD, fused=True),
@@ -69,6 +68,7 @@ def build_stage(workload, stage, shape):
     return [
         *padding,
         conv,
+        *[nn.BatchNorm2d(stage.filters, 1e-3, 0.01)] * stage.normalized,
         nn.ReLU(inplace=True) if is_relu else ACTIVATIONS[workload.activation](),
     ]
 
@@ -79,7 +79,7 @@ def build_network(workload):
     if workload.stages:
         modules.append(FlattenImages())
     if workload.vocabulary:
-        modules += [nn.Embedding(workload.vocabulary, EMBEDDING_WIDTH), nn.Flatten()]
+        modules += [nn.Embedding(workload.vocabulary, workload.embedding_width), nn.Flatten()]
         nn.init.uniform_(modules[0].weight, -0.05, 0.05)
     *hidden, last = (nn.Linear(*shape) for shape in workload.dense_shapes)
     for dense in [*hidden, last]:
@@ -152,3 +152,16 @@ class TorchTrainer(Trainer):
     def predict(self, x):
         self.network.eval()
         return self.activation(self.forward(self.stored(x))).numpy()
+
+
+class CompiledTorchTrainer(TorchTrainer):
+    """The forward and backward pass under `torch.compile`, which needs a C++ compiler."""
+
+    @classmethod
+    def forms_for(cls, workload):
+        return [{"threads": torch.get_num_threads(), "channels_last": bool(workload.stages)}]
+
+    def compile(self):
+        self.network = torch.compile(self.network)
+        size = self.workload.batch_size
+        self.forward(self.x[:size]).sum().backward()

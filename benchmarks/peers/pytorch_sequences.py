@@ -3,6 +3,8 @@
 import torch
 from torch import nn
 
+ALL_THREADS = torch.get_num_threads()
+
 
 class Model(nn.Module):
     def __init__(self, net):
@@ -29,7 +31,8 @@ class Model(nn.Module):
         return self.head(ys if net.labels_each_step else torch.cat([*lasts], dim=1))
 
 
-def trainer(net, x, y):
+def trainer(net, x, y, threads=ALL_THREADS):
+    torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     model, x, y = Model(net), torch.from_numpy(x), torch.from_numpy(y).long()
     optimizer = torch.optim.Adam(model.parameters(), eps=1e-7, fused=True)

@@ -22,6 +22,8 @@ def add_arguments(parser):
 def forms_of(library, net):
     if library == "keras":
         return [{}, {"steps_per_execution": 32}]
+    if library == "torch":
+        return [{}, {"threads": 1}]
     if library != "jax":
         return [{}]
     return [{}, {"whole_epoch": False}, *[{"unroll": 4}] * (not net.heads)]
