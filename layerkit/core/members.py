@@ -1,6 +1,7 @@
 """Finding the layers or the weights that an object holds."""
 
 import dataclasses
+import functools
 from collections.abc import Collection, Iterable, Mapping
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, TypeVar
@@ -34,9 +35,16 @@ def _gather(values: Iterable[Any], kind: type[T], found: list[T], visited: set[i
             continue
         if isinstance(value, kind):
             found.append(value)
-        elif id(value) not in visited:
+        elif not _is_opaque(type(value)) and id(value) not in visited:
             visited.add(id(value))
             _gather(_contents(value), kind, found, visited)
+
+
+@functools.lru_cache(maxsize=256)
+def _is_opaque(kind: type) -> bool:
+    """Layers and weights are most of what is met, and are not looked into."""
+    is_container = issubclass(kind, Collection) or dataclasses.is_dataclass(kind)
+    return issubclass(kind, Configurable | Parameter) and not is_container
 
 
 def _contents(value: Any) -> Iterable[Any]:

@@ -37,6 +37,12 @@ class Function:
             self.known[instruction] = self.fresh(instruction)
         return self.known[instruction]
 
+    def start_afresh(self) -> None:
+        """Begin a block that reuses no result. LLVM takes quadratic time on one that is long."""
+        self.known = {}
+        self.do(f"br label %{(label := self._name('next'))}")
+        self._start(label)
+
     def scratch(self, size: int) -> str:
         name = f"%{self._name('scratch')}"
         self.lines.insert(1, f"  {name} = alloca [{size} x i8], align 64")

@@ -1,7 +1,7 @@
 """Writes what ties the kernels together: phases, the batch loop and the entry points."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
@@ -9,7 +9,7 @@ from itertools import groupby
 from layerkit.compiler.emit.builder import Function, Integer
 from layerkit.compiler.emit.expressions import Index, locate
 from layerkit.compiler.emit.frame import Slot, read, write
-from layerkit.compiler.emit.kernel import write_kernel
+from layerkit.compiler.emit.kernel import Written, write_kernel
 from layerkit.compiler.emit.loops import at
 from layerkit.compiler.emit.team import team_functions, team_if_faster
 from layerkit.compiler.emit.transpose import transpose_function
@@ -37,6 +37,7 @@ class _ModuleWriter:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.names: dict[str, str] = {}  # by the function's text, so that equal kernels are one
+        self.kernels: dict[Hashable, Written] = {}
 
     def text(self) -> str:
         plan, target = self.plan, self.plan.target
@@ -93,6 +94,7 @@ class _ModuleWriter:
             with team_if_faster(function, plan) as team:
                 for phase in plan.phases:
                     self._phase(function, phase, team)
+                    function.start_afresh()
         for phase in plan.after:
             self._phase(function, phase, read(function, Slot.TEAM, "ptr"))
         return function.text()
@@ -137,7 +139,10 @@ class _ModuleWriter:
     ) -> None:
         prefetch, define = self.plan.prefetch, partial(self._define, "kernel")
         is_host = prefetch is not None and kernel is prefetch.host
-        name, tiles = write_kernel(kernel, phase, self.plan.vectors, define, is_host)
+        key = kernel.form(), phase.first_window, is_host
+        if key not in self.kernels:
+            self.kernels[key] = write_kernel(kernel, phase, self.plan.vectors, define, is_host)
+        name, tiles = self.kernels[key]
         if prefetch and is_host:
             self.names[self._prefetch(prefetch, phase, tiles)] = "prefetch"
         pointers = []
@@ -148,6 +153,7 @@ class _ModuleWriter:
                 pointer = function.offset(pointer, "i8", function.times(window, back))
             pointers.append(f", ptr {pointer}")
         function.do(f"call void {name}(ptr %frame, i64 %task, i64 {time}{''.join(pointers)})")
+        function.start_afresh()
 
     def _prefetch(self, prefetch: Prefetch, phase: Phase, tiles: int) -> str:
         """The function that asks for one tile's share of the next step's rows."""

@@ -23,7 +23,8 @@ from layerkit.compiler.schedule.kernels import (
     in_c_order,
     load,
 )
-from layerkit.compiler.schedule.order import downstream, in_place_order
+from layerkit.compiler.schedule.order import in_place_order
+from layerkit.compiler.schedule.precedence import Precedence
 from layerkit.program.cycles import loops_together
 from layerkit.program.indexing import IndexMap, compose, identity, picking
 from layerkit.program.program import Node, Program, in_order, rewrite
@@ -45,7 +46,6 @@ class Group:
     inlined: set[Node] = field(default_factory=set)  # computed wherever they are read
     reduction: Node | None = None
     steps: Steps | None = None
-    mates: set["Group"] = field(default_factory=set)  # the groups of the same loop
     readers: set["Group"] = field(default_factory=set)
 
     @property
@@ -53,10 +53,15 @@ class Group:
         """Threads cannot share such a kernel out, so it takes in no product."""
         return self.root.op == "update" and bool(self.root.args[2:])
 
-    def feeds(self, other: "Group") -> bool:
-        if self.steps and self.steps is other.steps:
-            return other in downstream(self, lambda group: group.readers)
-        return other in downstream(self, lambda group: group.readers | group.mates)
+    def feeds(self, other: "Group", precedence: Precedence) -> bool:
+        if not self.steps or self.steps is not other.steps:
+            return precedence.leads_to(self, other)
+        seen, pending = {self}, [self]  # within one step of their loop
+        while pending:
+            new = {each for each in pending.pop().readers - seen if each.steps is self.steps}
+            seen |= new
+            pending += new
+        return other in seen
 
 
 def fuse(program: Program, ports: Sequence[Port]) -> list[Kernel]:
@@ -96,13 +101,15 @@ def _isolate(program: Program) -> dict[Node, Node]:
         return old.with_args(args) if args else old
 
     updates: dict[Node, Node] = {}
+    taken: set[Node] = set()
     for old, new in zip(changed, rewrite(roots, separate), strict=True):
         if old not in read and len(old.shape) > 1:
             # A result for the caller. It is computed in the best layout and then copied out.
             new = Node("export", (new,), new.shape, new.dtype)
-        elif not (new.is_elementwise or new.op == "gather") or new in updates.values():
+        elif not (new.is_elementwise or new.op == "gather") or new in taken:
             new = _copy(new)
         updates[old] = new
+        taken.add(new)
     return updates
 
 
@@ -113,7 +120,7 @@ def _group(outputs: list[Node], loop: dict[Node, Steps]) -> tuple[list[Group], s
     # For each node, the groups that read it, and how: at their own "point", at any "place"
     # (once for each element), or from "memory" only.
     uses: dict[Node, list[tuple[Group, str]]] = defaultdict(list)
-    mates: dict[Steps, set[Group]] = defaultdict(set)
+    precedence, firsts = Precedence(), dict[Steps, Group]()
     nodes = in_order(outputs)
     for node in reversed(
         loops_together(nodes, lambda node: node.args, loop.get) if loop else nodes
@@ -132,18 +139,21 @@ def _group(outputs: list[Node], loop: dict[Node, Steps]) -> tuple[list[Group], s
         # From outside, a loop takes in only what it alone reads, and no product.
         is_guest = not steps and len(readers) == 1 and node.op != "reduce" and node not in stored
         hosts = (group for group in readers if group.steps is steps or is_guest)
-        host = next((group for group in hosts if _can_join(node, group, uses[node])), None)
+        host = next((group for group in hosts if _can_join(node, group, uses[node], precedence)), None)
         if host is None and node not in stored and _can_inline(node, uses[node]):
             (host,) = readers
             host.inlined.add(node)
         else:
             if host is None:
                 groups.append(host := Group(node, steps=steps))
-                if steps:
-                    host.mates = mates[steps]
-                    host.mates.add(host)
+                precedence.add(host)
+                if steps:  # a loop comes round
+                    precedence.link(host, first := firsts.setdefault(steps, host))
+                    precedence.link(first, host)
             host.members.append(node)
-            host.readers |= readers.keys() - {host}
+            for reader in readers.keys() - host.readers - {host}:
+                host.readers.add(reader)
+                precedence.link(host, reader)
             if readers.keys() - {host}:
                 stored.add(node)
             if node.op == "reduce":
@@ -163,12 +173,12 @@ def _how_read(node: Node, is_member: bool) -> list[str]:
     return special.get(node.op) or ["point" if is_member else "place"] * len(node.args)
 
 
-def _can_join(node: Node, group: Group, uses: list[tuple[Group, str]]) -> bool:
+def _can_join(node: Node, group: Group, uses: list[tuple[Group, str]], order: Precedence) -> bool:
     if node.op == "update" or len(group.members) > MOST_MEMBERS:
         return False
     if node.op == "reduce" and (group.reduction or group.scatters):
         return False
-    return all(how == "point" if user is group else not user.feeds(group) for user, how in uses)
+    return all(how == "point" if user is group else not user.feeds(group, order) for user, how in uses)
 
 
 def _can_inline(node: Node, uses: list[tuple[Group, str]]) -> bool:

@@ -1,6 +1,6 @@
 """The program as loop nests over buffers: what the stages after `fuse` work on."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -187,6 +187,27 @@ class Kernel:
     @property
     def buffers(self) -> list[Buffer]:
         return list(dict.fromkeys(access.buffer for access in self.reads + self.writes))
+
+    def form(self) -> Hashable:
+        """Equal for kernels that differ only in which buffers they use, as in a deep network."""
+        buffers = [access.buffer for access in self.reads + self.writes]
+        kinds = [(buffers.index(b), b.shape, b.dtype, b.layout, b.fixed) for b in buffers]
+        cuts = self.blocks, self.cut, self.window, self.passes, self.time
+        return self._arithmetic, self.extents, self.rank, self.tiling, self.transposes, cuts, *kinds
+
+    @cached_property
+    def _arithmetic(self) -> str:
+        accesses = self.reads + self.writes
+        indices = [access.lookup for access in accesses if access.lookup]
+        roots = [*(each.value for each in [*self.stores, *indices]), *filter(None, [self.term])]
+        number = {node: place for place, node in enumerate(in_order(roots))}
+        nodes = [
+            (n.op, n.dtype.char, accesses.index(n.detail) if n.op == "load" else n.detail, *map(number.get, n.args))
+            for n in number
+        ]
+        places = [(describe(a.where), a.lookup and a.lookup[::2]) for a in accesses]
+        adds = [store.accumulate for store in self.stores]
+        return repr((nodes, [*map(number.get, roots)], places, adds, self.combine))
 
     def stretches(self, axis: int) -> list[int]:
         """The length of each task's share of an axis."""

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from layerkit.compiler.schedule.kernels import Buffer, Kernel
+from layerkit.compiler.schedule.kernels import Access, Buffer, Kernel
 from layerkit.compiler.schedule.layout import padded_layout
 from layerkit.compiler.schedule.phases import Phase
 from layerkit.compiler.target import Vectors
 from layerkit.core.parameter import CACHE_LINE
 
 Lifetime = tuple[float, float]
+Uses = list[tuple[Kernel, Access]]
 
 
 @dataclass
@@ -51,8 +52,9 @@ def plan_memory(phases: list[Phase], outside_loop: list[Kernel], vectors: Vector
             private[buffer], arena.task_axis[buffer] = (times[first], times[last]), None
         else:
             is_local = first_phase is last_phase
-            is_private = is_local and _shrink_to_chunk(buffer, first_phase, arena, vectors)
-            is_brief = is_local and _shrink_to_step(buffer, first_phase, arena, vectors)
+            own = [(k, a) for _, k in uses for a in k.reads + k.writes if a.buffer is buffer]
+            is_private = is_local and _shrink_to_chunk(buffer, first_phase, own, arena, vectors)
+            is_brief = is_local and _shrink_to_step(buffer, first_phase, own, arena, vectors)
             # Tasks run at their own pace, and a loop comes round, so a phase's kernels overlap.
             if (first_phase.split and not is_private) or (first_phase.steps and not is_brief):
                 first = first_phase.kernels[0]
@@ -64,17 +66,15 @@ def plan_memory(phases: list[Phase], outside_loop: list[Kernel], vectors: Vector
     return arena
 
 
-def _shrink_to_chunk(buffer: Buffer, phase: Phase, arena: Arena, vectors: Vectors) -> bool:
+def _shrink_to_chunk(buffer: Buffer, phase: Phase, uses: Uses, arena: Arena, vectors: Vectors) -> bool:
     """If each task has its own stretch of the buffer, keep room for only that much."""
     if not phase.split or buffer.fixed or buffer.layout.lane is None:
         return False
     axes = set(range(len(buffer.shape)))
     if phase.chunk % vectors.panel:
         axes.discard(buffer.layout.lane)
-    for kernel, axis in phase.split.items():
-        for access in kernel.reads + kernel.writes:
-            if access.buffer is buffer:
-                axes &= access.copies(axis)
+    for kernel, access in uses:
+        axes &= access.copies(phase.split[kernel])
     if not axes:
         return False
     axis = arena.task_axis[buffer] = min(axes)
@@ -84,18 +84,16 @@ def _shrink_to_chunk(buffer: Buffer, phase: Phase, arena: Arena, vectors: Vector
     return True
 
 
-def _shrink_to_step(buffer: Buffer, phase: Phase, arena: Arena, vectors: Vectors) -> bool:
+def _shrink_to_step(buffer: Buffer, phase: Phase, uses: Uses, arena: Arena, vectors: Vectors) -> bool:
     """If a loop makes and uses a value within each step, let all steps share one place.
 
     Likewise for each window of steps. Returns whether the value lasts no longer than a step.
     """
     lane, axes, length = buffer.layout.lane, set(range(len(buffer.shape))), 1
-    for kernel in phase.kernels:
+    for kernel, access in uses:
         time = kernel.window.axis if kernel.window else kernel.time
-        for access in kernel.reads + kernel.writes:
-            if access.buffer is buffer:
-                axes &= set() if time is None else access.copies(time)
-                length = max(length, kernel.window.chunk if kernel.window else 1)
+        axes &= set() if time is None else access.copies(time)
+        length = max(length, kernel.window.chunk if kernel.window else 1)
     if buffer.fixed or lane is None or not (axes := axes - {lane}):
         return False
     lengths = {arena.task_axis.get(buffer): phase.chunk, min(axes): length}
@@ -110,14 +108,23 @@ def _shrink_to_step(buffer: Buffer, phase: Phase, arena: Arena, vectors: Vectors
 
 
 def _pack(lifetimes: dict[Buffer, Lifetime], offsets: dict[Buffer, int]) -> int:
-    """Put each buffer at the lowest offset that is free for its lifetime. Return the total size."""
-    placed: list[tuple[int, int, Lifetime]] = []
-    for buffer, (born, dies) in sorted(lifetimes.items(), key=lambda item: -item[0].bytes):
+    """As each buffer is born, put it in the tightest gap that is free. Return the total size."""
+    events = [(born, False, -b.bytes, b) for b, (born, _) in lifetimes.items()]
+    events += [(dies, True, 0, b) for b, (_, dies) in lifetimes.items()]
+    gaps: dict[int, int] = {}  # where each stops, by where it starts
+    total = 0
+    for _, dies, _, buffer in sorted(events, key=lambda event: event[:3]):
         size = -(-buffer.bytes // CACHE_LINE) * CACHE_LINE
-        offset = 0
-        for start, stop, (other_born, other_dies) in sorted(placed):
-            if born <= other_dies and other_born <= dies and start < offset + size:
-                offset = max(offset, stop)
-        offsets[buffer] = offset
-        placed.append((offset, offset + size, (born, dies)))
-    return max((stop for _, stop, _ in placed), default=0)
+        if dies:
+            start, stop = offsets[buffer], offsets[buffer] + size
+            start = next((before for before, end in gaps.items() if end == start), start)
+            gaps[start] = gaps.pop(stop, stop)
+            continue
+        # A gap at the end can grow.
+        usable = ((at, end) for at, end in gaps.items() if at + size <= end or end == total)
+        fitting = [(at + size > end, end - at, at) for at, end in usable]
+        start = offsets[buffer] = min(fitting)[2] if fitting else total
+        if start + size < (stop := gaps.pop(start, 0)):
+            gaps[start + size] = stop
+        total = max(total, start + size)
+    return total

@@ -1,23 +1,12 @@
 """Put kernels in an order that lets them overwrite inputs in place."""
 
-from collections.abc import Callable
-from typing import TypeVar
+import heapq
+from collections import defaultdict
 
-from layerkit.compiler.schedule.kernels import Buffer, Kernel, copy_kernel
+from layerkit.compiler.schedule.kernels import Access, Buffer, Kernel, Steps, copy_kernel
+from layerkit.compiler.schedule.precedence import Precedence
 from layerkit.program.cycles import loops_together
 from layerkit.program.indexing import identity
-
-Item = TypeVar("Item")
-
-
-def downstream(first: Item, followers: Callable[[Item], set[Item]]) -> set[Item]:
-    """`first` and everything that follows from it."""
-    seen, pending = {first}, [first]
-    while pending:
-        new = followers(pending.pop()) - seen
-        seen |= new
-        pending.extend(new)
-    return seen
 
 
 def in_place_order(
@@ -28,29 +17,42 @@ def in_place_order(
     A result is written straight into its destination if everything that reads the old contents
     can run first. That is why a layer's input gradient runs before its weights' update.
     """
-    kernels = list(followers)
-    copies = []
-    loops = {kernel.steps for kernel in kernels} - {None}
-    mates = {steps: {kernel for kernel in kernels if kernel.steps is steps} for steps in loops}
+    uses: dict[Buffer, list[tuple[Kernel, Access]]] = defaultdict(list)
+    for kernel in followers:
+        for access in kernel.reads + kernel.writes:
+            uses[access.buffer].append((kernel, access))
+    precedence, copies = _precedence(followers), []
     for result, destination in destinations.items():
-        (writer,) = (k for k in kernels if any(access.buffer is result for access in k.writes))
-        readers = {k for k in kernels if any(access.buffer is destination for access in k.reads)}
-        later = downstream(writer, lambda k: followers[k] | mates.get(k.steps, set())) - {writer}
-        if readers & later or _reads_elsewhere(writer, destination):
+        (writer,) = (kernel for kernel, access in uses[result] if access in kernel.writes)
+        readers = {kernel for kernel, _ in uses[destination]} - {writer}
+        is_read_later = any(precedence.leads_to(writer, reader) for reader in readers)
+        if is_read_later or _reads_elsewhere(writer, destination):
             copies.append(copy_kernel(result, destination))
             continue
-        for reader in readers - {writer}:
+        for reader in readers:
             followers[reader].add(writer)
-        for kernel in (writer, *later):
-            for access in kernel.reads + kernel.writes:
-                if access.buffer is result:
-                    access.buffer = destination
+            precedence.link(reader, writer)
+        for _, access in uses[result]:
+            access.buffer = destination
     order = _sorted(followers)
     needs: dict[Kernel, list[Kernel]] = {kernel: [] for kernel in order}
     for kernel in order:
         for follower in followers[kernel]:
             needs[follower].append(kernel)
     return loops_together(order, needs.__getitem__, lambda kernel: kernel.steps) + copies
+
+
+def _precedence(followers: dict[Kernel, set[Kernel]]) -> Precedence:
+    """A loop comes round, so each of its kernels leads to all the others."""
+    precedence, firsts = Precedence(), dict[Steps, Kernel]()
+    for kernel in reversed(_sorted(followers)):
+        precedence.add(kernel)
+        for follower in followers[kernel]:
+            precedence.link(kernel, follower)
+        if kernel.steps:
+            precedence.link(kernel, first := firsts.setdefault(kernel.steps, kernel))
+            precedence.link(first, kernel)
+    return precedence
 
 
 def _reads_elsewhere(kernel: Kernel, buffer: Buffer) -> bool:
@@ -64,19 +66,22 @@ def _reads_elsewhere(kernel: Kernel, buffer: Buffer) -> bool:
 
 def _sorted(followers: dict[Kernel, set[Kernel]]) -> list[Kernel]:
     """A valid order that stays as near as it can to the order in which they were written."""
-    waits_for = dict.fromkeys(followers, 0)
+    kernels = list(followers)
+    number, waits_for = {k: n for n, k in enumerate(kernels)}, dict.fromkeys(kernels, 0)
     for group in followers.values():
         for follower in group:
             waits_for[follower] += 1
-    order: list[Kernel] = []
-    while waits_for:
-        kernel = next(kernel for kernel, count in waits_for.items() if not count)
-        del waits_for[kernel]
-        order.append(kernel)
+    ready = [number[kernel] for kernel in kernels if not waits_for[kernel]]
+    place: dict[Kernel, float] = {}
+    while ready:
+        kernel = kernels[heapq.heappop(ready)]
+        place[kernel] = len(place)
         for follower in followers[kernel]:
             waits_for[follower] -= 1
+            if not waits_for[follower]:
+                heapq.heappush(ready, number[follower])
     # A kernel that only fills a buffer goes just before the first that needs it.
-    for kernel in [kernel for kernel in order if followers[kernel] and not kernel.reads][::-1]:
-        order.remove(kernel)
-        order.insert(min(map(order.index, followers[kernel])), kernel)
-    return order
+    for kernel in reversed(list(place)):
+        if followers[kernel] and not kernel.reads:
+            place[kernel] = min(map(place.__getitem__, followers[kernel])) - 1 / len(kernels)
+    return sorted(kernels, key=place.__getitem__)

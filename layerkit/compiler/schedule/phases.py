@@ -5,6 +5,7 @@ stay in cache from one kernel to the next, and threads can take tasks in any ord
 depends on the number of threads, so neither do the results.
 """
 
+import heapq
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -33,16 +34,8 @@ class Phase:
     extent: int = 1
     chunk: int = 1
     threaded: bool = False
-
-    @property
-    def steps(self) -> Steps | None:
-        """If set, each task runs the kernels once for each step of this loop."""
-        return next((kernel.steps for kernel in self.kernels if kernel.steps), None)
-
-    @property
-    def window(self) -> int | None:
-        """If set, the kernels beside the loop take this many of its steps at a time."""
-        return next((kernel.window.chunk for kernel in self.kernels if kernel.window), None)
+    steps: Steps | None = None  # if set, each task runs the kernels for each step of this loop
+    window: int | None = None  # if set, the kernels beside that loop take this many at a time
 
     @property
     def first_window(self) -> int:
@@ -110,6 +103,13 @@ class _Planner:
         self.written = {access.buffer.memory for kernel in kernels for access in kernel.writes}
         # The kernels still to be placed, each with the earlier ones that it must follow.
         self.waiting: dict[Kernel, set[Kernel]] = {}
+        self.ready: set[Kernel] = set()
+        self.followers: dict[Kernel, list[Kernel]] = defaultdict(list)
+        self.number = {kernel: number for number, kernel in enumerate(kernels)}
+        self.block_lengths: dict[int, set[int]] = defaultdict(set)  # by the extent that is cut
+        for kernel in kernels:
+            if kernel.blocks:
+                self.block_lengths[kernel.extents[kernel.blocks.axis]].add(kernel.blocks.length)
         self.kernels = kernels
         # The axes along which earlier phases dealt each buffer out. Empty if all cores read it all.
         self.dealt: dict[Buffer, set[int]] = {}
@@ -119,22 +119,34 @@ class _Planner:
         phases: list[Phase] = []
         for steps, run in groupby(self.kernels, lambda kernel: kernel.steps):
             self.waiting = _dependencies(list(run))
+            self.ready = {kernel for kernel, needs in self.waiting.items() if not needs}
+            for kernel, needs in self.waiting.items():
+                for earlier in needs:
+                    self.followers[earlier].append(kernel)
             while self.waiting:
                 phase = self._loop() if steps else self._next_phase()
                 for kernel in phase.kernels:
-                    del self.waiting[kernel]
-                    kernel.cut = Cut(phase.split[kernel], phase.chunk) if phase.split else None
-                    kernel.tiling = retiled(kernel, self.vectors)
-                    for access in kernel.reads + kernel.writes if phase.threaded else ():
-                        self.dealt[access.buffer] = access.copies(phase.split[kernel])
+                    self._place(kernel, phase)
                 if phases and not any(each.split or each.steps for each in (phase, phases[-1])):
                     phases[-1].kernels += phase.kernels
                 else:
                     phases.append(phase)
         return phases
 
+    def _place(self, kernel: Kernel, phase: Phase) -> None:
+        del self.waiting[kernel]
+        self.ready.discard(kernel)
+        for follower in self.followers[kernel]:
+            self.waiting[follower].remove(kernel)
+            if not self.waiting[follower]:
+                self.ready.add(follower)
+        kernel.cut = Cut(phase.split[kernel], phase.chunk) if phase.split else None
+        kernel.tiling = retiled(kernel, self.vectors)
+        for access in kernel.reads + kernel.writes if phase.threaded else ():
+            self.dealt[access.buffer] = access.copies(phase.split[kernel])
+
     def _next_phase(self) -> Phase:
-        ready = [k for k, needs in self.waiting.items() if self.waiting.keys().isdisjoint(needs)]
+        ready = sorted(self.ready, key=self.number.__getitem__)
         light = [kernel for kernel in ready if self._is_light(kernel)]
         if light:
             return Phase(light)
@@ -157,8 +169,9 @@ class _Planner:
             extent, panel = kernels[0].extents[axis], self.vectors.panel
             for chunk in min(-(-extent // 2), LOOP_ROWS), panel * -(-extent // (2 * panel)):
                 if chunk < extent and (split := self._spread(kernels, axis, chunk)):
-                    return Phase(kernels, split, extent, chunk, self.cycles >= LEAST_SHARED_CYCLES)
-        return Phase(kernels)
+                    threaded = self.cycles >= LEAST_SHARED_CYCLES
+                    return Phase(kernels, split, extent, chunk, threaded, kernels[0].steps)
+        return Phase(kernels, steps=kernels[0].steps)
 
     def _spread(self, kernels: list[Kernel], first_axis: int, chunk: int) -> dict[Kernel, int]:
         """Return an axis for each kernel, if all can be cut as the first one is."""
@@ -218,8 +231,7 @@ class _Planner:
             extent = kernel.extents[axis]
             chunks = {panel * -(-extent // (panel * tasks)) for tasks in (2, MOST_TASKS)}
             chunks |= {-(-extent // tasks) for tasks in (2, MOST_TASKS)}
-            sums = [(k.extents[k.blocks.axis], k.blocks.length) for k in self.waiting if k.blocks]
-            blocks = {length for whole, length in sums if whole == extent}
+            blocks = self.block_lengths[extent]
             for chunk in sorted(blocks | (chunks if extent < LONG_SUM else {BLOCK}), reverse=True):
                 if chunk < extent and self._allows(kernel, axis, chunk):
                     yield axis, chunk
@@ -232,15 +244,18 @@ class _Planner:
 
     def _grow(self, first: Kernel, axis: int, chunk: int) -> Phase:
         phase = Phase([first], {first: axis}, first.extents[axis], chunk)
-        for kernel, all_needs in self.waiting.items():
-            needs = self.waiting.keys() & all_needs
-            if kernel is first or not phase.split.keys() >= needs:
+        pending = sorted({self.number[k] for k in (*self.ready, *self.followers[first])})
+        while pending:
+            needs = self.waiting[kernel := self.kernels[heapq.heappop(pending)]]
+            if kernel in phase.split or not phase.split.keys() >= needs:
                 continue
             for axis in kernel.splittable:
                 suits = kernel.extents[axis] == phase.extent and self._allows(kernel, axis, chunk)
                 if suits and all(self.line_up(k, phase.split[k], kernel, axis) for k in needs):
                     phase.kernels.append(kernel)
                     phase.split[kernel] = axis
+                    for follower in self.followers[kernel]:
+                        heapq.heappush(pending, self.number[follower])
                     break
         # Leave a buffer that is only filled for the phase that needs it.
         needed = {first, *(earlier for kernel in phase.kernels for earlier in self.waiting[kernel])}

@@ -3,6 +3,7 @@
 Copying rows a second time is quicker than handing them to another core and taking them back.
 """
 
+from collections import Counter
 from dataclasses import replace
 
 from layerkit.compiler.schedule.kernels import Access, Buffer, Kernel
@@ -16,13 +17,13 @@ MOST_EXTRA_WORK = 0.1
 def recompute_in_tasks(phases: list[Phase], outside_loop: list[Kernel]) -> list[Phase]:
     """Such a copy joins its phase without a split axis, and writes a buffer of the task's own."""
     kernels = [kernel for phase in phases for kernel in phase.kernels]
-    written = [access.buffer.memory for kernel in kernels for access in kernel.writes]
+    written = Counter(access.buffer.memory for kernel in kernels for access in kernel.writes)
     lasting = {buffer for kernel in outside_loop for buffer in kernel.buffers}
     for home in (phase for phase in phases if not phase.split and not phase.steps):
         for kernel in list(home.kernels):
             buffer = kernel.writes[0].buffer
             if (
-                len(kernel.writes) == written.count(buffer) == 1
+                len(kernel.writes) == written[buffer] == 1
                 and buffer.position is None
                 and not buffer.fixed
                 and buffer not in lasting

@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from layerkit.compiler.schedule.kernels import Access, Buffer, Kernel, Tiling
@@ -35,7 +34,10 @@ class Search:
 
     def __init__(self, kernels: list[Kernel], vectors: Vectors) -> None:
         self.vectors = vectors
-        self.options = {k: [self._option(k, t) for t in tilings(k, vectors)] for k in kernels}
+        forms = {kernel: kernel.form() for kernel in kernels}
+        examples = {form: kernel for kernel, form in forms.items()}
+        ways = {form: tilings(kernel, vectors) for form, kernel in examples.items()}
+        self.options = {k: [self._option(k, t) for t in ways[forms[k]]] for k in kernels}
         self.chosen: dict[Kernel, _Option] = {}
         self.buffers = {k: [b for b in k.buffers if len(b.shape) > 1] for k in kernels}
         # How many of the chosen options read, and write, each buffer along each of its axes.
@@ -49,7 +51,10 @@ class Search:
             alike[kernel.extents[: kernel.rank]].append(kernel)
         # A loop cannot transpose what it is still writing, so it has to gather it.
         made = {(k.steps, access.buffer) for k in kernels if k.steps for access in k.writes}
-        self.gathered = {a.buffer for k in kernels for a in k.reads if (k.steps, a.buffer) in made}
+        self.gatherers = {buffer: list[Kernel]() for buffer in self.reads}
+        for kernel, access in ((k, a) for k in kernels for a in k.reads):
+            if (kernel.steps, access.buffer) in made:
+                self.gatherers[access.buffer].append(kernel)
         self.families = [family for shape, family in alike.items() if len(shape) > 1 < len(family)]
 
     @staticmethod
@@ -61,12 +66,13 @@ class Search:
 
     def run(self) -> tuple[float, dict[Kernel, Tiling]]:
         """Return the lowest cost found, and its tilings."""
-        outcomes = []
+        outcomes, moves = [], self._moves()
         for first_guess in (self._last_axes, self._first_axes, self._fastest):
             self._choose({kernel: first_guess(kernel) for kernel in self.options})
-            while self._improve():
+            self.copying = {buffer: self._copying(buffer) for buffer in self.reads}
+            while sum(map(self._improves, moves)):
                 pass
-            outcomes.append((self._cycles(self.options), dict(self.chosen)))
+            outcomes.append((_cycles(self.chosen) + sum(self.copying.values()), dict(self.chosen)))
         cycles, best = min(outcomes, key=lambda outcome: outcome[0])
         return cycles, {kernel: option.tiling for kernel, option in best.items()}
 
@@ -87,30 +93,33 @@ class Search:
         suitable = [o for o in self.options[kernel] if (buffer, lane) in o.writes or not o.writes]
         return min(suitable, key=lambda option: option.tiling.cycles)
 
-    def _improve(self) -> bool:
+    def _moves(self) -> list[dict[Kernel, _Option]]:
         moves = [{kernel: option} for kernel, options in self.options.items() for option in options]
         moves += [
             {kernel: self._along(kernel, lane) for kernel in family}
             for family in self.families
             for lane in range(family[0].rank)
         ]
-        moves += [
+        return moves + [
             {kernel: self._writing(kernel, buffer, lane) for kernel in writers}
             for buffer, writers in self.writers.items()
             for lane in range(len(buffer.shape) if writers[1:] else 0)
         ]
-        improved = False
-        for move in moves:
-            undo = {kernel: self.chosen[kernel] for kernel in move}
-            if all(undo[kernel] is option for kernel, option in move.items()):
-                continue
-            before = self._cycles(move)
-            self._choose(move)
-            if self._cycles(move) < before - 1:
-                improved = True
-            else:
-                self._choose(undo)
-        return improved
+
+    def _improves(self, move: dict[Kernel, _Option]) -> bool:
+        """Make the move if it lowers the cost."""
+        undo = {kernel: self.chosen[kernel] for kernel in move}
+        buffers = dict.fromkeys(b for kernel in move for b in self.buffers[kernel])
+        room = _cycles(undo) - _cycles(move) + sum(map(self.copying.__getitem__, buffers)) - 1
+        if room <= 0 or move == undo:
+            return False
+        self._choose(move)
+        copying = {buffer: self._copying(buffer) for buffer in buffers}
+        if is_better := sum(copying.values()) < room:
+            self.copying |= copying
+        else:
+            self._choose(undo)
+        return is_better
 
     def _choose(self, move: dict[Kernel, _Option]) -> None:
         for kernel, new in move.items():
@@ -122,20 +131,18 @@ class Search:
                         self.writes[buffer][lane] += change
             self.chosen[kernel] = new
 
-    def _cycles(self, kernels: Iterable[Kernel]) -> float:
-        """The cost of these kernels, and of all transposed copies of the buffers that they use."""
-        total = sum(self.chosen[kernel].tiling.cycles for kernel in kernels)
-        for buffer in dict.fromkeys(b for k in kernels for b in self.buffers[k]):
-            written = [lane for lane, count in enumerate(self.writes[buffer]) if count]
-            total += IMPOSSIBLE * (len(written) > 1)
-            home = buffer.layout.lane if buffer.fixed else max(written, default=None)
-            for lane, count in enumerate(self.reads[buffer]):
-                if count and home is not None and lane != home:
-                    total += transpose_cycles(buffer.shape, home, lane, self.vectors)
-                    if buffer in self.gathered and self._reads_in_loop(buffer, lane):
-                        total += GATHERING * math.prod(buffer.shape)
+    def _copying(self, buffer: Buffer) -> float:
+        """The cost of all transposed copies of a buffer."""
+        written = [lane for lane, count in enumerate(self.writes[buffer]) if count]
+        total = IMPOSSIBLE * (len(written) > 1)
+        home = buffer.layout.lane if buffer.fixed else max(written, default=None)
+        for lane, count in enumerate(self.reads[buffer]):
+            if count and home is not None and lane != home:
+                total += transpose_cycles(buffer.shape, home, lane, self.vectors)
+                if any((buffer, lane) in self.chosen[k].reads for k in self.gatherers[buffer]):
+                    total += GATHERING * math.prod(buffer.shape)
         return total
 
-    def _reads_in_loop(self, buffer: Buffer, lane: int) -> bool:
-        steps = self.writers[buffer][-1].steps
-        return any(k.steps is steps and (buffer, lane) in o.reads for k, o in self.chosen.items())
+
+def _cycles(choice: dict[Kernel, _Option]) -> float:
+    return sum([option.tiling.cycles for option in choice.values()])

@@ -5,6 +5,7 @@ The model is a core that starts two multiply-adds and two loads each cycle.
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from layerkit.compiler.schedule.kernels import Access, Cut, Kernel, Tiling
@@ -59,7 +60,8 @@ def best_tile(
     return min(options, key=lambda tile: tile.cycles)
 
 
-def transpose_cycles(shape: Sequence[int], first: int, second: int, vectors: Vectors) -> float:
+@lru_cache(maxsize=1024)
+def transpose_cycles(shape: tuple[int, ...], first: int, second: int, vectors: Vectors) -> float:
     blocks = vectors.count(shape[first]) * vectors.count(shape[second])
     others = math.prod(shape) // (shape[first] * shape[second])
     return 20 + others * blocks * vectors.width * math.log2(vectors.width)
