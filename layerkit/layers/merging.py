@@ -15,6 +15,7 @@ from layerkit.layers.base.lost_mask import Lost
 from layerkit.layers.base.mask_operations import united
 from layerkit.layers.base.symbolic import Shape
 from layerkit.layers.layer import Layer
+from layerkit.layers.masks import as_mask
 from layerkit.layers.normalization import feature_axes
 
 
@@ -119,7 +120,13 @@ class Multiply(Merge):
     _needs_mask = False  # its result has lost the mask too
 
     def forward(self, x: list[Array], training: bool = False, mask: Any = None) -> Any:
-        self.masks = mask or [None] * len(x)
+        mask = [None] * len(x) if mask is None else mask
+        if not isinstance(mask, list | tuple) or len(mask) != len(x):
+            raise ValueError(f"`mask` must be a list of {len(x)} masks, of which any may be None.")
+        self.masks = [
+            None if real is None else as_mask("mask", real, factor.shape[: np.ndim(real)])
+            for real, factor in zip(mask, x, strict=True)
+        ]
         self.real = None if any(each is None for each in self.masks) else united(self.masks)
         self.x = [_where(real, factor, 1) for real, factor in zip(self.masks, x, strict=True)]
         return _where(self.real, functools.reduce(operator.mul, _same_rank(self.x)), 0)

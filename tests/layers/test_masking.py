@@ -199,3 +199,47 @@ def test_pad_sequences():
     assert lk.utils.pad_sequences(rows, 2).tolist() == [[2, 3], [0, 4], [0, 0]]
     found = lk.utils.pad_sequences(rows, 2, padding="post", truncating="post", value=9)
     assert found.tolist() == [[1, 2], [4, 9], [9, 9]]
+
+
+class MaskedSum(L.Layer):
+    def forward(self, x, training=False, mask=None):
+        self.real = np.ones_like(x) if mask is None else (mask != 0)[..., None]
+        return (x * self.real).sum(axis=1)
+
+    def backward(self, dy):
+        return dy[:, None] * self.real
+
+
+@pytest.mark.parametrize("engine", ["numpy", "native"])
+@pytest.mark.parametrize(
+    "kind",
+    [L.GlobalAveragePooling1D, L.GlobalMaxPooling1D, L.BatchNormalization, L.Multiply, MaskedSum],
+)
+def test_a_mask_that_is_passed_trains_as_one_that_is_carried(kind, engine):
+    def trained(is_passed):
+        lk.utils.set_random_seed(0)
+        ids, real = lk.Input((5,)), lk.Input((5,))
+        x, mask = L.Embedding(5, 3, mask_zero=not is_passed)(ids), real
+        x, mask = ([x, x], [mask, mask]) if kind is L.Multiply else (x, mask)
+        y = kind()(x, mask=mask) if is_passed else kind()(x)
+        if len(y.shape) == 3:
+            y = L.GRU(3)(y, mask=real)
+        model = lk.Model([ids, real], L.Add()([y, L.Dense(3)(real)]))
+        model.compile(lk.optimizers.SGD(1.0), "mse", engine=engine)
+        model.fit([PADDED, REAL], LABELS, verbose=0)
+        return model.get_weights()
+
+    for passed, carried in zip(trained(True), trained(False), strict=True):
+        np.testing.assert_allclose(passed, carried, atol=1e-6)
+
+
+def test_a_passed_mask_of_floats_can_be_merged():
+    x = L.Embedding(5, 3, mask_zero=True)(PADDED)
+    y = L.GRU(3, return_sequences=True)(x, mask=REAL.astype(float))
+    pooled = L.GlobalAveragePooling1D()(L.Add()([x, y]))
+    np.testing.assert_allclose(pooled[0], np.asarray(x + y)[0, :3].mean(axis=0), atol=1e-6)
+
+
+def test_multiply_takes_a_mask_for_each_input():
+    with pytest.raises(ValueError, match="list of 2 masks"):
+        L.Multiply()([np.ones((2, 5, 3))] * 2, mask=REAL)

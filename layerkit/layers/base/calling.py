@@ -102,13 +102,24 @@ class ByName(dict[str, Any]):
 
 @trusted
 def in_order_of(form: Arguments, method: Any, dx: Any) -> list[Any]:
-    """Return what `backward` gave as a list, with an item for each array among the arguments."""
-    if not isinstance(dx, ByName):
-        return trees.leaves(dx)
+    """Return what `backward` gave as a list, with an item for each array among the arguments.
+
+    It may leave out the masks, since it cannot tell those that were passed from carried ones.
+    """
     given = dict(zip(parameters_of(method).positional, form[0], strict=False)) | form[1]
+    counts = {
+        name: sum(x is trees.HOLE or hasattr(x, "shape") for x in trees.leaves(argument))
+        for name, argument in given.items()
+    }
+    if not isinstance(dx, ByName):
+        parts = trees.leaves(dx)
+        due = {name: n for name, n in counts.items() if name.rpartition("_")[2] != "mask"}
+        if len(parts) != sum(due.values()) or len(parts) == sum(counts.values()):
+            return parts
+        rest = iter(parts)
+        dx = ByName(**{name: [next(rest) for _ in range(n)] for name, n in due.items()})
     found = []
-    for name, argument in given.items():
-        count = sum(x is trees.HOLE or hasattr(x, "shape") for x in trees.leaves(argument))
+    for name, count in counts.items():
         gradients = [each for each in trees.leaves(dx.get(name)) if each is not None]
         found += gradients[:count] or [NO_GRADIENT] * count
     return found

@@ -22,6 +22,7 @@ def united(masks: Iterable[Any]) -> Any:
     given = list({id(mask): mask for mask in masks if mask is not None}.values())
     if lost := [mask for mask in given if isinstance(mask, Lost)]:
         return Lost(lost[0].culprit, frozenset[int]().union(*map(step_axes, given)))
+    given = [m if m.dtype.kind == "b" else m != 0 for m in given]  # a model's inputs are floats
     rank = max((mask.ndim for mask in given), default=0)
     given = [m if m.ndim == rank else m[(..., *[None] * (rank - m.ndim))] for m in given]
     return functools.reduce(operator.or_, given) if given else None
