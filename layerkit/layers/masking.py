@@ -17,7 +17,8 @@ class Masking(Layer):
         super().__init__(**options)
         if np.isnan(mask_value):
             raise ValueError("`mask_value` cannot be NaN, which equals nothing. Pad with a number.")
-        self.mask_value = mask_value
+        # A NumPy float64 would be compared in float64, and so differ from float32 padding.
+        self.mask_value = float(mask_value)
 
     def forward(self, x: Array, training: bool = False) -> Any:
         self.real = (x != self.mask_value).any(axis=-1, keepdims=True)

@@ -243,3 +243,11 @@ def test_a_passed_mask_of_floats_can_be_merged():
 def test_multiply_takes_a_mask_for_each_input():
     with pytest.raises(ValueError, match="list of 2 masks"):
         L.Multiply()([np.ones((2, 5, 3))] * 2, mask=REAL)
+
+
+@pytest.mark.parametrize("value", [-99.9, np.float64(-99.9), np.float32(-99.9)])
+def test_masking_compares_in_the_dtype_of_its_input(value):
+    model = lk.Sequential([L.Masking(value), L.GlobalAveragePooling1D()])
+    x = np.where(REAL, 1.0, value)[..., None]
+    np.testing.assert_allclose(model(x), 1)
+    np.testing.assert_allclose(model.predict(x, verbose=0), 1)
