@@ -251,3 +251,16 @@ def test_masking_compares_in_the_dtype_of_its_input(value):
     x = np.where(REAL, 1.0, value)[..., None]
     np.testing.assert_allclose(model(x), 1)
     np.testing.assert_allclose(model.predict(x, verbose=0), 1)
+
+
+@pytest.mark.parametrize("hidden", [-1e9, -np.inf])
+def test_an_additive_attention_mask_is_refused(hidden):
+    class Causal(Block):
+        def call(self, x):
+            return self.attention(x, x, attention_mask=np.triu(np.full((5, 5), hidden), 1))
+
+    x = np.ones((2, 5, 4))
+    with pytest.raises(ValueError, match="added to scores"):
+        Causal()(x)
+    with pytest.raises(ValueError, match="added to scores"):
+        lk.Sequential([lk.Input((5, 4)), Causal()])
