@@ -25,7 +25,7 @@ def pad_sequences(
     """
     one_of("padding", padding, "pre", "post")
     one_of("truncating", truncating, "pre", "post")
-    rows = [np.asarray(each, dtype) for each in sequences]
+    rows = [_converted(each, dtype) for each in sequences]
     if any(row.ndim == 0 for row in rows):
         raise ValueError("`sequences` must be a list of sequences, but it holds a single value.")
     shapes = {row.shape[1:] for row in rows if len(row)}
@@ -40,3 +40,15 @@ def pad_sequences(
             kept = row[-count:] if truncating == "pre" else row[:count]
             target[slice(-count, None) if padding == "pre" else slice(count)] = kept
     return padded
+
+
+def _converted(sequence: Any, dtype: Any) -> Array:
+    """The default dtype suits words, and would cut measurements to whole numbers."""
+    if np.dtype(dtype).kind in "iu":
+        given = np.asarray(sequence)
+        if given.dtype.kind == "f" and (given != np.trunc(given)).any():
+            raise ValueError(
+                f"`sequences` has fractions, which dtype={np.dtype(dtype).name!r} would cut off. "
+                "Pass dtype='float32'."
+            )
+    return np.asarray(sequence, dtype)

@@ -264,3 +264,11 @@ def test_an_additive_attention_mask_is_refused(hidden):
         Causal()(x)
     with pytest.raises(ValueError, match="added to scores"):
         lk.Sequential([lk.Input((5, 4)), Causal()])
+
+
+def test_pad_sequences_cuts_off_no_fractions():
+    rows = [[0.5, 2.0], [], [1.0]]
+    with pytest.raises(ValueError, match="dtype='float32'"):
+        lk.utils.pad_sequences(rows)
+    assert lk.utils.pad_sequences(rows, dtype="float32")[0, 0] == 0.5
+    assert lk.utils.pad_sequences(rows[1:]).tolist() == [[0], [1]]
