@@ -11,6 +11,7 @@ from layerkit.core import random, trees
 from layerkit.core.config import Config, custom_object_scope, deserialize, serialize, sharing
 from layerkit.core.lock import LAYER_LOCK
 from layerkit.core.parameter import Array
+from layerkit.layers.base.probing import FREE_SIZES, SHORT_SIZES
 from layerkit.layers.rnn import stateful_rows
 from layerkit.models import ends, settings
 from layerkit.models.model import Model
@@ -110,10 +111,16 @@ def _require_same_outputs(model: Model, twin: Model) -> None:
     """Notice a user's layer that computes with something which is neither argument nor weight."""
 
     def outputs(network: Model) -> list[Array]:
+        try:
+            return outputs_at(FREE_SIZES[0], network)
+        except (ValueError, IndexError):  # as when the model was built
+            return outputs_at(SHORT_SIZES[-1], network)
+
+    def outputs_at(free_size: int, network: Model) -> list[Array]:
         generator, rows = np.random.default_rng(0), stateful_rows([model]) or 2
 
         def example(shape: Any, dtype: Any = None) -> Array:
-            return generator.random([size or 48 for size in (rows, *shape)]).astype(dtype)
+            return generator.random([size or free_size for size in (rows, *shape)]).astype(dtype)
 
         with np.errstate(all="ignore"), random.isolated(0):
             if model._is_graph:

@@ -272,3 +272,19 @@ def test_pad_sequences_cuts_off_no_fractions():
         lk.utils.pad_sequences(rows)
     assert lk.utils.pad_sequences(rows, dtype="float32")[0, 0] == 0.5
     assert lk.utils.pad_sequences(rows[1:]).tolist() == [[0], [1]]
+
+
+class Positions(L.Layer):
+    def __init__(self):
+        super().__init__()
+        self.words, self.places = L.Embedding(5, 4, mask_zero=True), L.Embedding(10, 4)
+
+    def call(self, ids):
+        return self.words(ids) + self.places(ops.arange(ops.shape(ids)[1]))
+
+
+def test_a_short_table_of_positions_is_saved_with_a_free_axis(tmp_path):
+    model = lk.Sequential([lk.Input((None,), dtype="int32"), Positions()])
+    model.save(tmp_path / "model.lk")
+    loaded = lk.models.load_model(tmp_path / "model.lk", custom_objects={"Positions": Positions})
+    np.testing.assert_array_equal(loaded(PADDED), model(PADDED))

@@ -113,8 +113,8 @@ def probe(layer: Wired, calls: list[Callable[[Any], Any]]) -> list[Any]:
                 results.append(call(twin))
         finally:
             _PROBING.reset(token)
-    if budget:
-        budget.weights = weights  # those of the copy's sublayers are not the file's
+            if budget:
+                budget.weights = weights  # those of the copy's sublayers are not the file's
     for member, log in logs:
         accesses = [access for one_call in log for access in one_call.items()]
         if not member.built and (built := copies[id(member)]).built:  # by its first call
