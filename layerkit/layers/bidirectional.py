@@ -67,6 +67,12 @@ class Bidirectional(Wrapper):
     ) -> Any:
         given = [] if initial_state is None else trees.leaves(initial_state)
         count = len(trees.leaves(self.forward_layer.cell.state_size))
+        due = count + len(trees.leaves(self.backward_layer.cell.state_size))
+        if given and len(given) != due:
+            raise ValueError(
+                f"`initial_state` must hold {due} arrays, the forward layer's states and then the "
+                f"backward layer's, not {len(given)}."
+            )
         self.given = given[:count], given[count:]
         ahead, back = (
             listed(layer.forward(sequences, states if given else None, mask, training=training))

@@ -20,6 +20,11 @@ class Wrapper(Layer):
 
     def require_sequences(self, shape: Any) -> None:
         """Refuse an input that is not (batch, steps, features)."""
+        if any(isinstance(each, tuple | list) for each in shape):
+            raise ValueError(
+                f"'{self.name}' takes one array as its first argument, but got {len(shape)}. Pass "
+                "the others as arguments of their own, such as `initial_state` or `value`."
+            )
         if not isinstance(shape, tuple) or len(shape) != 3 or shape[1] == 0:
             raise ValueError(
                 f"'{self.name}' takes sequences of shape (batch, steps, features), with at least "

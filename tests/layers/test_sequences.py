@@ -213,3 +213,11 @@ def test_a_cell_that_adds_a_loss_is_refused():
     for given in X, lk.Input((3, 2)):
         with pytest.raises(TypeError, match="add_loss, which a cell cannot"):
             layers.RNN(Penalised())(given)
+
+
+def test_states_in_the_wrong_place_or_number_are_named():
+    x = np.ones((2, 5, 3))
+    with pytest.raises(ValueError, match="one array as its first argument, but got 3"):
+        lk.layers.LSTM(2)(lk.layers.LSTM(2, return_sequences=True, return_state=True)(x))
+    with pytest.raises(ValueError, match="must hold 4 arrays"):
+        lk.layers.Bidirectional(lk.layers.LSTM(3))(x, initial_state=[x[:, 0]] * 2)
