@@ -29,6 +29,7 @@ class Entry:
     mixes_rows: bool
     adapter: Callable[[Layer], Layer] | None = None
     chains: bool = True
+    pairs: bool = False  # it merges exactly two
 
 
 def entry(
@@ -106,10 +107,10 @@ CATALOG: dict[type[Layer], Entry] = {
     layers.BatchNormalization: entry(mixes_rows=True, axis=[-1, 1], **_STANDARD),
     layers.LayerNormalization: entry(axis=[-1, 1, (1, 2), (1, 3)], **_STANDARD),
     layers.Add: entry(merges=True),
-    layers.Subtract: entry(merges=True),
+    layers.Subtract: replace(entry(merges=True), pairs=True),
     layers.Average: entry(merges=True),
     layers.Multiply: entry(merges=True),
-    layers.Dot: entry(merges=True, axes=[-1, 1, (1, -1)]),
+    layers.Dot: replace(entry(merges=True, axes=[-1, 1, (1, -1)]), pairs=True),
     layers.Concatenate: entry(merges=True, axis=[-1, 1]),
     layers.Conv1D: entry(
         3, kernel_size=_SIZES_1D, strides=_SIZES_1D, padding=[*_PADDINGS, "causal"], **_CONVOLUTION

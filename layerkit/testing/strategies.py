@@ -71,11 +71,18 @@ def batches(
 
 
 @st.composite
-def batch_lists(draw: st.DrawFn, shape: Shapes | None = None, ties: bool = False) -> list[Array]:
-    """One to three batches that broadcast: some have an axis of 1, or lack the second axis."""
+def batch_lists(
+    draw: st.DrawFn, shape: Shapes | None = None, ties: bool = False, pairs: bool = False
+) -> list[Array]:
+    """One to three batches that broadcast: some have an axis of 1, or lack the second axis.
+
+    Args:
+        pairs: Always make two.
+    """
     rows, *sides = _sizes(draw, shape)
     variants = [sides, [*sides[:-1], 1], [1, *sides[1:]], sides[1:] or sides]
-    others = [draw(st.sampled_from(variants)) for _ in range(draw(st.sampled_from([1, 2, 0])))]
+    count = 1 if pairs else draw(st.sampled_from([1, 2, 0]))
+    others = [draw(st.sampled_from(variants)) for _ in range(count)]
     chosen = draw(st.permutations([sides, *others]))
     return [draw(batches((rows, *variant), ties=ties)) for variant in chosen]
 

@@ -57,7 +57,7 @@ def test_every_layer(path, kind, data, dtype):
     entry, layer = CATALOG[kind], data.draw(strategies.layers([kind]))
     shape = strategies.shapes(entry.rank, max_side=7)
     if entry.merges:
-        x = data.draw(strategies.batch_lists(shape))
+        x = data.draw(strategies.batch_lists(shape, pairs=entry.pairs))
     else:
         x = [data.draw(strategies.batches(shape, layer.index_limit))]
     inputs = [lk.Input(a.shape[1:], dtype="int32" if layer.index_limit else None) for a in x]

@@ -36,7 +36,7 @@ def test_derived_equals_written(kind, data, training, seed):
     if issubclass(kind, lk.losses.Loss):
         x, y = data.draw(strategies.loss_batches(layer, shapes))
     elif entry.merges:
-        x = data.draw(strategies.batch_lists(shapes))
+        x = data.draw(strategies.batch_lists(shapes, pairs=entry.pairs))
         assume(strategies.accepts(layer, [(None, *each.shape[1:]) for each in x]))
     else:
         x = data.draw(strategies.batches(shapes, layer.index_limit))
