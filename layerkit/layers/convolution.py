@@ -86,7 +86,9 @@ class Convolution(KernelLayer, Windowed):
         if self.use_bias:
             self.bias.grad += einsum("...o->o", dz)
         return self.window.add_back(
-            dz, self.x_shape, lambda tap: einsum("...o,io->...i", dz, self.kernel.value[tap])
+            dz,
+            self.x_shape,
+            lambda taps: einsum(f"...o,{t}io->...{t}i", dz, self.kernel.value[taps]),
         )
 
 

@@ -50,6 +50,9 @@ class Pooling(Windowed):
         """The axes of the window's view that run over its taps."""
         return tuple(range(-self.rank - 1, -1))
 
+    def _over_taps(self, pooled: Array) -> Array:
+        return np.expand_dims(pooled, self.taps)
+
 
 class MaxPooling(Pooling):
     """y = the largest value in each window."""
@@ -61,11 +64,16 @@ class MaxPooling(Pooling):
 
     def backward(self, dy: Array) -> Any:
         # Only the first tap that equals y gets the gradient, so a tie does not count it twice.
-        numbers = {tap: number for number, tap in enumerate(np.ndindex(self.pool_size))}
-        winner = np.zeros_like(dy)
-        for tap in reversed(numbers):
-            winner = np.where(self.patches[..., *tap, :] == self.y, numbers[tap], winner)
-        return self.window.add_back(dy, self.x_shape, lambda tap: dy * (winner == numbers[tap]))
+        count = math.prod(self.pool_size)
+        numbers = np.arange(count, dtype=dy.dtype).reshape(*self.pool_size, 1)
+        winner = np.full_like(dy, count)
+        for taps in self.window.in_groups(dy):
+            is_tied = self.patches[..., *taps, :] == self._over_taps(self.y)
+            winner = np.minimum(winner, np.where(is_tied, numbers[taps], count).min(self.taps))
+        spread, winner = self._over_taps(dy), self._over_taps(winner)
+        return self.window.add_back(
+            dy, self.x_shape, lambda taps: spread * (winner == numbers[taps])
+        )
 
 
 class AveragePooling(Pooling):
@@ -82,7 +90,8 @@ class AveragePooling(Pooling):
         return total * self.share
 
     def backward(self, dy: Array) -> Any:
-        return self.window.add_back(dy * self.share, self.x_shape, None)
+        each = self._over_taps(dy * self.share)
+        return self.window.add_back(dy, self.x_shape, lambda taps: each)
 
 
 class GlobalPooling(Layer):

@@ -10,11 +10,19 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from layerkit.core.errors import one_of, whole_number
 from layerkit.core.parameter import Array
+from layerkit.core.sandbox import trusted
 from layerkit.core.unused import is_unused
 from layerkit.layers.base.symbolic import Tensor
 from layerkit.layers.layer import Layer
 
 Sizes = tuple[int, ...]
+Taps = tuple[slice, ...]
+
+
+@trusted
+def is_plain(array: Any) -> bool:
+    """Whether NumPy computes with it, so that it is no stand-in in a recording."""
+    return type(array) is np.ndarray
 
 
 def per_axis(name: str, value: Any, rank: int, minimum: int = 1) -> Sizes:
@@ -57,10 +65,8 @@ class Window:
             x = np.pad(x, [(0, 0), *margins, (0, 0)], constant_values=fill)
         return self._slide(x, writeable=False)
 
-    def add_back(
-        self, like: Array, shape: Sizes, gradient: Callable[[Sizes], Array] | None
-    ) -> Array:
-        """The derivative of `view`: add `gradient(tap)`, or else `like`, to what each tap read."""
+    def add_back(self, like: Array, shape: Sizes, gradient: Callable[[Taps], Array]) -> Array:
+        """The derivative of `view`: add `gradient(taps)` to what those taps have read."""
         if is_unused():
             return None  # type: ignore[return-value]
         margins = self._margins(shape)
@@ -68,12 +74,24 @@ class Window:
         padded_space = [length + sum(margin) for length, margin in space]
         dx = np.zeros_like(like, shape=(shape[0], *padded_space, shape[-1]))
         windows = self._slide(dx, writeable=True)
-        if gradient is None and all(map(operator.le, self.spans(), self.strides)):
-            windows[...] = like[..., *[None] * len(self.size), :]
-        else:  # Windows overlap, but within one tap no two positions share an element.
-            for tap in np.ndindex(self.size):
-                windows[..., *tap, :] += gradient(tap) if gradient else like
+        for taps in self.in_groups(like):
+            part = windows[..., *taps, :]
+            if not self.overlaps():
+                part[...] = gradient(taps)
+            elif is_plain(like):  # within one tap, no two positions share an element
+                part += gradient(taps)
+            else:
+                np.add.at(part, ..., gradient(taps))
         return dx[:, *(slice(before, before + length) for length, (before, _) in space)]
+
+    def in_groups(self, like: Array) -> list[Taps]:
+        """All taps at once, unless NumPy would then hold many copies of each element."""
+        if self.overlaps() and is_plain(like):
+            return [tuple(slice(at, at + 1) for at in tap) for tap in np.ndindex(self.size)]
+        return [(slice(None),) * len(self.size)]
+
+    def overlaps(self) -> bool:
+        return any(map(operator.gt, self.spans(), self.strides))
 
     def spans(self) -> Sizes:
         """The length that the window covers along each axis, gaps included."""

@@ -173,6 +173,10 @@ class Network(Layer):
             self._pass = done
         return topology.outputs.pack([done.values[output] for output in self._graph.outputs])
 
+    def _taken(self, tensor: Tensor) -> tuple[int | None, ...]:
+        """Return the shape that this input must have inside another model or layer."""
+        return tensor.shape
+
     def _fitted(self, inputs: Any) -> Any:
         """Check the shapes of arrays that derived code passes. A last axis of 1 may be left out."""
         names, arrays = self.require_topology().inputs.names, []
@@ -180,7 +184,7 @@ class Network(Layer):
         items = inputs if is_listed else in_order(inputs, names, "x")
         for item, tensor in zip(items, self.inputs, strict=True):
             array = as_arrays(item, None, True)
-            if not array.ndim or not (shape := checks.fit_shape(array.shape, tensor.shape)):
+            if not array.ndim or not (shape := checks.fit_shape(array.shape, self._taken(tensor))):
                 raise ValueError(f"'{self.name}' takes {tensor.shape}, but got {array.shape}.")
             array = array if shape == array.shape else array.reshape(shape)
             arrays.append(mask_table.hand_over(item, array))
@@ -205,7 +209,8 @@ class Network(Layer):
             budget.admit_call(self, args, options)
         tensors, topology = trees.leaves(args), self.require_topology()
         given, expected = ([tensor.shape for tensor in each] for each in (tensors, self.inputs))
-        if len(given) != len(expected) or not all(map(_fits, given, expected)):
+        taken = map(self._taken, self.inputs)
+        if len(given) != len(expected) or not all(map(_fits, given, taken)):
             raise ValueError(
                 f"'{self.name}' takes input of shape {only_or_all(expected)}, not "
                 f"{only_or_all(given)}."

@@ -19,6 +19,8 @@ class Sequential(Model):
     Without an `Input`, the weights are made when the model first sees data.
     """
 
+    _has_inferred_input = False
+
     def __init__(
         self,
         layers: Iterable[Layer | Tensor] | None = None,
@@ -67,8 +69,13 @@ class Sequential(Model):
         tensors = [Input(input_shape[1:], dtype=self._dtype)]
         for layer in self._stack:
             tensors.append(_apply(layer, tensors[-1]))
-        self._tensors = tensors
+        self._tensors, self._has_inferred_input = tensors, True
         self._join()
+
+    def _taken(self, tensor: Tensor) -> tuple[int | None, ...]:
+        """The first data's length is no rule. A layer that depends on it raises its own error."""
+        is_free = self._has_inferred_input and len(tensor.shape) > 2
+        return (*[None] * (len(tensor.shape) - 1), tensor.shape[-1]) if is_free else tensor.shape
 
     def _require_unused(self) -> None:
         if self._applications:

@@ -12,6 +12,7 @@ from layerkit.core.errors import CompileError, import_extra
 from layerkit.core.parameter import Array
 from layerkit.engines.recording import Recording, record
 from layerkit.layers.base.tape import Tape
+from layerkit.layers.rnn import stateful_layers
 from layerkit.models.model import Model
 from layerkit.program.indexing import Shape
 from layerkit.program.program import Node, UnsupportedError
@@ -33,6 +34,11 @@ def export_onnx(model: Model, filepath: FilePath) -> None:
     import_extra("onnx", "onnx")
     from layerkit.saving.to_onnx.translate import translate
 
+    if stateful := stateful_layers([model]):
+        raise ValueError(
+            f"Cannot export '{model.name}': '{stateful[0].name}' is stateful, and an ONNX file keeps "
+            "nothing between calls. Use `initial_state` and `return_state` instead."
+        )
     topology = model.require_topology()
     inputs = topology.inputs.names
     outputs = [f"{name}_output" if name in inputs else name for name in topology.outputs.names]

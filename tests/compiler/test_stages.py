@@ -6,6 +6,8 @@ import weakref
 import numpy as np
 import pytest
 
+import layerkit as lk
+from layerkit import layers
 from layerkit.compiler.emit.module import write_module
 from layerkit.compiler.runtime import jit
 from layerkit.compiler.schedule.plan import make_plan
@@ -123,3 +125,17 @@ def test_code_for_arm_uses_its_vector_multiply_add():
     except RuntimeError:
         pytest.skip("this llvmlite was built without AArch64")
     assert "fmla" in jit.assembly(write_module(make_plan(loop(2000), NEON)), NEON)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda n: layers.Conv1D(8, n), layers.MaxPooling1D, lambda n: layers.MaxPooling1D(n, 3)],
+)
+def test_the_program_does_not_grow_with_a_windows_taps(make):
+    def lines(taps):
+        model = lk.Sequential([lk.Input((2048, 2)), layers.Dense(3), make(taps)])
+        model.compile("sgd", "mse")
+        x = np.zeros((2, 2048, 2), np.float32)
+        return model.explain(x, model(x), batch_size=2, stage="trace").count("\n")
+
+    assert lines(1024) == lines(8)

@@ -95,3 +95,32 @@ def test_a_task_takes_its_rows_through_both_passes():
     phases = kernels((100, 32), 32, *stack).split("\nstep")
     # Three products forwards, two back to the inputs, and three for the weights.
     assert max(phase.count("= multiply(t") for phase in phases if "16 tasks of 2" in phase) >= 8
+
+
+class WithPositions(layers.Layer):
+    def __init__(self):
+        super().__init__()
+        self.tokens = layers.Embedding(9, 6, mask_zero=True)
+        self.positions = layers.Embedding(40, 6)
+
+    def call(self, x):
+        return self.tokens(x) * 2.5 + self.positions(lk.ops.arange(x.shape[1]))
+
+
+def test_steps_that_could_be_mistaken_for_the_rows_change_no_result():
+    """Padding reads one mask along both, where they are equally long."""
+    found = []
+    for engine in "numpy", "native":
+        lk.utils.set_random_seed(1)
+        a, b = (lk.Input((None,), dtype="int32") for _ in "ab")
+        both = [layers.GlobalAveragePooling1D()(WithPositions()(a)), WithPositions()(b)]
+        model = lk.Model([a, b], layers.Dense(9, "softmax")(layers.Add()(both)))
+        metrics = {"metrics": ["accuracy"], "weighted_metrics": ["sparse_categorical_accuracy"]}
+        loss, draw = "sparse_categorical_crossentropy", np.random.default_rng(0).integers
+        model.compile(lk.optimizers.SGD(0.3), loss, **metrics, engine=engine)
+        for rows, one, other in (2, 12, 4), (4, 4, 5), (5, 9, 6), (3, 3, 3):
+            x = [draw(1, 9, (rows, one)), draw(1, 9, (rows, other))]
+            model.train_on_batch(x, draw(0, 9, (rows, other)))
+        found.append(model.get_weights())
+    for ours, theirs in zip(*found, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-6)

@@ -188,3 +188,21 @@ def test_an_index_is_checked_against_the_real_length(monkeypatch):
     assert model.predict(np.float32([[2, 0, 7]])) == 7
     with pytest.raises(IndexError):
         model.predict(np.float32([[3, 0, 7]]))
+
+
+def test_a_sequential_inside_a_layer_takes_any_length(tmp_path):
+    class Block(lk.layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.inner = lk.Sequential([lk.layers.Dense(5, "tanh"), lk.layers.Dense(3)])
+
+        def call(self, x):
+            return x + self.inner(x)
+
+    model = lk.Sequential([lk.Input((None, 3)), Block()])
+    model.compile("sgd", "mse", engine="native")
+    model.save(tmp_path / "m.lk")
+    loaded = lk.models.load_model(tmp_path / "m.lk", custom_objects={"Block": Block})
+    x = np.random.default_rng(0).normal(size=(2, 9, 3))
+    for each in model, loaded:
+        np.testing.assert_allclose(each.predict(x[:, :7]), model(x)[:, :7], atol=1e-6)

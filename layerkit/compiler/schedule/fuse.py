@@ -139,7 +139,9 @@ def _group(outputs: list[Node], loop: dict[Node, Steps]) -> tuple[list[Group], s
         # From outside, a loop takes in only what it alone reads, and no product.
         is_guest = not steps and len(readers) == 1 and node.op != "reduce" and node not in stored
         hosts = (group for group in readers if group.steps is steps or is_guest)
-        host = next((group for group in hosts if _can_join(node, group, uses[node], precedence)), None)
+        host = next(
+            (group for group in hosts if _can_join(node, group, uses[node], precedence)), None
+        )
         if host is None and node not in stored and _can_inline(node, uses[node]):
             (host,) = readers
             host.inlined.add(node)
@@ -178,7 +180,9 @@ def _can_join(node: Node, group: Group, uses: list[tuple[Group, str]], order: Pr
         return False
     if node.op == "reduce" and (group.reduction or group.scatters):
         return False
-    return all(how == "point" if user is group else not user.feeds(group, order) for user, how in uses)
+    return all(
+        how == "point" if user is group else not user.feeds(group, order) for user, how in uses
+    )
 
 
 def _can_inline(node: Node, uses: list[tuple[Group, str]]) -> bool:
@@ -236,8 +240,8 @@ class _Lowering:
         return Store(access, self._value(node.args[1], here), node.detail.accumulate)
 
     def _buffer(self, node: Node) -> Buffer:
-        if node.op == "update":
-            return self._buffer(node.args[0])
+        if node.op == "update" and node not in self.buffers:
+            self.buffers[node] = self._buffer(node.args[0])
         if node not in self.buffers:
             buffer = self.buffers[node] = Buffer(node.shape, node.dtype, in_c_order(node.shape))
             buffer.is_carry = node.op == "empty" and node.detail == "carry"

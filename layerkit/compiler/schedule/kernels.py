@@ -202,7 +202,12 @@ class Kernel:
         roots = [*(each.value for each in [*self.stores, *indices]), *filter(None, [self.term])]
         number = {node: place for place, node in enumerate(in_order(roots))}
         nodes = [
-            (n.op, n.dtype.char, accesses.index(n.detail) if n.op == "load" else n.detail, *map(number.get, n.args))
+            (
+                n.op,
+                n.dtype.char,
+                accesses.index(n.detail) if n.op == "load" else n.detail,
+                *map(number.get, n.args),
+            )
             for n in number
         ]
         places = [(describe(a.where), a.lookup and a.lookup[::2]) for a in accesses]

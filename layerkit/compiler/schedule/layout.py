@@ -12,7 +12,7 @@ from typing import NamedTuple
 from layerkit.compiler.schedule.kernels import Buffer, Cut, Kernel, Layout, Tiling, copy_kernel
 from layerkit.compiler.schedule.rows import row_axes
 from layerkit.compiler.schedule.search import Search, wanted_lanes
-from layerkit.compiler.schedule.tiles import fits, transpose_cycles
+from layerkit.compiler.schedule.tiles import allows, fits, transpose_cycles
 from layerkit.compiler.target import BYTES_PER_CYCLE, Vectors
 from layerkit.program.indexing import Shape
 
@@ -49,7 +49,7 @@ def lay_out(
         buffer.fixed = False
     cycles, tilings = Search(kernels, vectors).run()
     if task and cycles > LEAST_CUT_CYCLES:
-        _cut_rows(kernels, task)
+        _cut_rows(kernels, task, vectors)
         if not all(fits(tilings[k], k.cut, vectors) for k in kernels if k.cut):
             in_tasks, others = Search(kernels, vectors).run()
             # Otherwise, each value would leave the cache and come back.
@@ -62,14 +62,13 @@ def lay_out(
         kernel.tiling, kernel.cut = tilings[kernel], None
     sections = _Placement(kernels, vectors).sections()
     if task:
-        _cut_rows(sections.step, task)
+        _cut_rows(sections.step, task, vectors)
     return sections
 
 
-def _cut_rows(kernels: list[Kernel], task: int) -> None:
+def _cut_rows(kernels: list[Kernel], task: int, vectors: Vectors) -> None:
     for kernel, axis in row_axes(kernels).items():
-        is_allowed = kernel.blocks is None or kernel.blocks.length == task
-        if is_allowed and axis in kernel.splittable and task < kernel.extents[axis]:
+        if task < kernel.extents[axis] and allows(kernel, Cut(axis, task), vectors):
             kernel.cut = Cut(axis, task)
 
 

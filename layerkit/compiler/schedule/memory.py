@@ -66,7 +66,9 @@ def plan_memory(phases: list[Phase], outside_loop: list[Kernel], vectors: Vector
     return arena
 
 
-def _shrink_to_chunk(buffer: Buffer, phase: Phase, uses: Uses, arena: Arena, vectors: Vectors) -> bool:
+def _shrink_to_chunk(
+    buffer: Buffer, phase: Phase, uses: Uses, arena: Arena, vectors: Vectors
+) -> bool:
     """If each task has its own stretch of the buffer, keep room for only that much."""
     if not phase.split or buffer.fixed or buffer.layout.lane is None:
         return False
@@ -84,7 +86,9 @@ def _shrink_to_chunk(buffer: Buffer, phase: Phase, uses: Uses, arena: Arena, vec
     return True
 
 
-def _shrink_to_step(buffer: Buffer, phase: Phase, uses: Uses, arena: Arena, vectors: Vectors) -> bool:
+def _shrink_to_step(
+    buffer: Buffer, phase: Phase, uses: Uses, arena: Arena, vectors: Vectors
+) -> bool:
     """If a loop makes and uses a value within each step, let all steps share one place.
 
     Likewise for each window of steps. Returns whether the value lasts no longer than a step.

@@ -15,7 +15,7 @@ from itertools import groupby
 from layerkit.compiler.schedule.blocks import BLOCK, LONG_SUM
 from layerkit.compiler.schedule.kernels import Access, Buffer, Cut, Kernel, Steps
 from layerkit.compiler.schedule.rows import LOOP_ROWS
-from layerkit.compiler.schedule.tiles import fits, retiled
+from layerkit.compiler.schedule.tiles import allows, retiled
 from layerkit.compiler.target import BYTES_PER_CYCLE, CACHE_BYTES, Vectors
 
 HANDOVER_CYCLES = 4000  # to start a phase on another core, and to learn that it has ended
@@ -237,10 +237,7 @@ class _Planner:
                     yield axis, chunk
 
     def _allows(self, kernel: Kernel, axis: int, chunk: int) -> bool:
-        if kernel.blocks:
-            return chunk == kernel.blocks.length
-        cut = Cut(axis, chunk)
-        return kernel.cut in (None, cut) and fits(kernel.tiling, cut, self.vectors)
+        return allows(kernel, Cut(axis, chunk), self.vectors)
 
     def _grow(self, first: Kernel, axis: int, chunk: int) -> Phase:
         phase = Phase([first], {first: axis}, first.extents[axis], chunk)

@@ -29,7 +29,8 @@ def row_axes(kernels: list[Kernel]) -> dict[Kernel, int]:
                 if kernel.extents[axis] == access.buffer.shape[own]:
                     found.setdefault(kernel, axis)
         for access in accesses[kernel] if kernel in found else ():
-            if copies := access.copies(found[kernel]):
+            is_computed = access.buffer.position is None and access.buffer.constant is None
+            if is_computed and (copies := access.copies(found[kernel])):
                 known.setdefault(access.buffer, min(copies))
     return found
 

@@ -32,6 +32,14 @@ def fits(tiling: Tiling, cut: Cut, vectors: Vectors) -> bool:
     return cut.chunk % vectors.panel == 0 or cut.axis not in tiling[:2]
 
 
+def allows(kernel: Kernel, cut: Cut, vectors: Vectors) -> bool:
+    """Whether the kernel, as it is tiled, can be cut into such tasks."""
+    if kernel.blocks:
+        return cut == kernel.blocks[:2]
+    is_free = cut.axis in kernel.splittable and kernel.cut in (None, cut)
+    return is_free and fits(kernel.tiling, cut, vectors)
+
+
 def retiled(kernel: Kernel, vectors: Vectors) -> Tiling:
     """The same vectors, in the tiles that best suit the kernel's cut. No result changes."""
     lane, inner, row, _ = kernel.tiling
