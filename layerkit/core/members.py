@@ -1,7 +1,6 @@
 """Finding the layers or the weights that an object holds."""
 
 import dataclasses
-import functools
 from collections.abc import Collection, Iterable, Mapping
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, TypeVar
@@ -14,6 +13,7 @@ from layerkit.core.parameter import Parameter
 T = TypeVar("T")
 
 HOLD_NOTHING = frozenset({type(None), bool, int, float, str, bytes, range})
+_BUILT_IN = frozenset({list, tuple, dict, set, frozenset})
 
 
 def members(owner: object, kind: type[T]) -> list[T]:
@@ -31,20 +31,14 @@ def is_plain(value: Any) -> bool:
 
 def _gather(values: Iterable[Any], kind: type[T], found: list[T], visited: set[int]) -> None:
     for value in tuple(values):  # another thread may be adding to them
-        if type(value) in HOLD_NOTHING:
+        own = type(value)
+        if own in HOLD_NOTHING or (own in _BUILT_IN and not value):
             continue
         if isinstance(value, kind):
             found.append(value)
-        elif not _is_opaque(type(value)) and id(value) not in visited:
+        elif id(value) not in visited:
             visited.add(id(value))
             _gather(_contents(value), kind, found, visited)
-
-
-@functools.lru_cache(maxsize=256)
-def _is_opaque(kind: type) -> bool:
-    """Layers and weights are most of what is met, and are not looked into."""
-    is_container = issubclass(kind, Collection) or dataclasses.is_dataclass(kind)
-    return issubclass(kind, Configurable | Parameter) and not is_container
 
 
 def _contents(value: Any) -> Iterable[Any]:

@@ -16,7 +16,7 @@ from layerkit.layers.base.symbolic import Tensor
 from layerkit.layers.layer import Layer
 
 Sizes = tuple[int, ...]
-Taps = tuple[slice, ...]
+Taps = tuple[Any, ...]  # a slice of each axis
 
 
 @trusted
@@ -81,7 +81,7 @@ class Window:
             elif is_plain(like):  # within one tap, no two positions share an element
                 part += gradient(taps)
             else:
-                np.add.at(part, ..., gradient(taps))
+                np.add.at(part, ..., gradient(taps))  # type: ignore[arg-type]
         return dx[:, *(slice(before, before + length) for length, (before, _) in space)]
 
     def in_groups(self, like: Array) -> list[Taps]:

@@ -36,8 +36,8 @@ def export_onnx(model: Model, filepath: FilePath) -> None:
 
     if stateful := stateful_layers([model]):
         raise ValueError(
-            f"Cannot export '{model.name}': '{stateful[0].name}' is stateful, and an ONNX file keeps "
-            "nothing between calls. Use `initial_state` and `return_state` instead."
+            f"Cannot export '{model.name}': '{stateful[0].name}' is stateful, and an ONNX file "
+            "keeps nothing between calls. Use `initial_state` and `return_state` instead."
         )
     topology = model.require_topology()
     inputs = topology.inputs.names

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 from layerkit.compiler.emit.builder import Carried, Integer
 from layerkit.compiler.emit.expressions import Index, Lanes, Point
-from layerkit.compiler.emit.loops import UNROLL_BUDGET, Loops, at, in_panels
+from layerkit.compiler.emit.lookahead import look_ahead
+from layerkit.compiler.emit.loops import UNROLL_BUDGET, Loops, at
 from layerkit.compiler.schedule.tiles import best_tile
-from layerkit.compiler.target import CACHE_BYTES
 from layerkit.program.program import Node, neutral
 
 Cell = tuple[Point, Lanes]  # one vector of results
@@ -106,26 +106,15 @@ class ReductionWriter:
 
     def _sum_tile(self, cells: list[Cell]) -> Carried:
         sums = self._start_sums(cells[0][1], len(cells))
+        row = self.kernel.tiling.row
+        height = 1 if row is None else cells[-1][0][row].offset + 1
         for term in self.loops.terms(self.reduced_axes, sums):
-            self._prefetch_next_panel(cells, term)
+            look_ahead(self.loops, cells[0][0] | term, height, len(cells) // height)
             sums.values = [
                 self._add_term(total, {**cell, **term}, lanes)
                 for total, (cell, lanes) in zip(sums.values, cells, strict=True)
             ]
         return sums
-
-    def _prefetch_next_panel(self, cells: list[Cell], term: Point) -> None:
-        """In a large operand, the tile's rows go on a panel away, which no processor foresees."""
-        axis, row, panel = self.reduced_axes[-1], self.kernel.tiling.row, self.vectors.panel
-        height = 1 if row is None else cells[-1][0][row].offset + 1
-        for access in self.kernel.term_loads:
-            is_large = access.buffer.bytes > CACHE_BYTES // 2
-            if is_large and row in access.axes and in_panels(access, axis) and term[axis].within:
-                start, within, _, _ = term[axis]
-                ahead = {**cells[0][0], **term, axis: Index(self.function.add(start, panel))}
-                step = self.function.times(within, height * access.buffer.dtype.itemsize)
-                address = self.loops.expressions.address(access, ahead)
-                self.function.prefetch(self.function.offset(address, "i8", step), level=1)
 
     def _park_tile(self, cells: list[Cell]) -> tuple[str, str]:
         """Sum a tile into memory. Return the type of its vectors, and where they are."""

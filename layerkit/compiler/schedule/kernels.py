@@ -198,8 +198,8 @@ class Kernel:
     @cached_property
     def _arithmetic(self) -> str:
         accesses = self.reads + self.writes
-        indices = [access.lookup for access in accesses if access.lookup]
-        roots = [*(each.value for each in [*self.stores, *indices]), *filter(None, [self.term])]
+        roots = [store.value for store in self.stores] + ([self.term] if self.term else [])
+        roots += [access.lookup.value for access in accesses if access.lookup]
         number = {node: place for place, node in enumerate(in_order(roots))}
         nodes = [
             (

@@ -9,14 +9,15 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
-from layerkit.compiler.schedule.kernels import Buffer, Cut, Kernel, Layout, Tiling, copy_kernel
+from layerkit.compiler.schedule.kernels import Access, Buffer, Cut, Kernel, Layout, Tiling, copy_kernel
 from layerkit.compiler.schedule.rows import row_axes
 from layerkit.compiler.schedule.search import Search, wanted_lanes
-from layerkit.compiler.schedule.tiles import allows, fits, transpose_cycles
-from layerkit.compiler.target import BYTES_PER_CYCLE, Vectors
+from layerkit.compiler.schedule.tiles import MOST_ROWS, allows, fits, transpose_cycles
+from layerkit.compiler.target import BYTES_PER_CYCLE, CACHE_BYTES, Vectors
 from layerkit.program.indexing import Shape
 
 LEAST_CUT_CYCLES = 40_000  # a shorter step runs on one core, and in its cache
+LONGEST_MOVING_STEP = 4e7  # cycles: a call has too few longer ones to repay moving large inputs
 
 
 class Sections(NamedTuple):
@@ -32,7 +33,8 @@ def lay_out(
 ) -> Sections:
     """Give each kernel a tiling and each buffer a layout, and add the copies that those need.
 
-    With `many_steps` it pays to move inputs into the best layout before the loop and back after.
+    With `many_steps` that are short, it pays to move inputs into the best layout before the loop
+    and back after.
     If it is quicker, each kernel is also cut into tasks of `task` rows.
     """
     accesses = [access for kernel in kernels for access in kernel.reads + kernel.writes]
@@ -45,7 +47,11 @@ def lay_out(
         if many_steps and buffer.position is not None and len(buffer.shape) > 1
         if not buffer.port.moves and buffer not in looked_up
     ]
+    traffic = sum(buffer.bytes for buffer in movable) / BYTES_PER_CYCLE
+    terms = sum(math.prod(kernel.extents) for kernel in kernels) / (2 * vectors.width)
     for buffer in movable:
+        if terms + 4 * traffic > LONGEST_MOVING_STEP and buffer.bytes > CACHE_BYTES:
+            continue
         buffer.fixed = False
     cycles, tilings = Search(kernels, vectors).run()
     if task and cycles > LEAST_CUT_CYCLES:
@@ -116,7 +122,9 @@ class _Placement:
                 self.place = len(self.result.step)  # for copies, which come before a whole loop
             sources = [
                 self._source(
-                    a.buffer, None if (kernel.steps, a.buffer.memory) in in_loops else lane
+                    a.buffer,
+                    None if (kernel.steps, a.buffer.memory) in in_loops else lane,
+                    self._wants_panels(kernel, a),
                 )
                 for a, lane in wanted_lanes(kernel, kernel.tiling)
             ]
@@ -139,10 +147,19 @@ class _Placement:
                 self.result.after.append(self._copy(home, buffer))
         return self.homes[buffer]
 
-    def _source(self, buffer: Buffer, lane: int | None) -> Buffer:
+    def _wants_panels(self, kernel: Kernel, access: Access) -> bool:
+        """Whether many tiles read the same short piece of each long row of a large input."""
+        (lane, inner, row, _), buffer = kernel.tiling, access.buffer
+        if lane is None or inner is not None or row is None or access not in kernel.term_loads:
+            return False
+        is_large = buffer.fixed and buffer.bytes > CACHE_BYTES and not buffer.port.moves
+        is_reused = row not in access.axes and kernel.extents[row] > MOST_ROWS
+        return is_large and is_reused and kernel.extents[lane] > self.vectors.panel
+
+    def _source(self, buffer: Buffer, lane: int | None, in_panels: bool) -> Buffer:
         home = self._home(buffer)
         is_invariant = not buffer.fixed and buffer not in self.written
-        if lane is None or (not is_invariant and home.layout.lane in (lane, None)):
+        if lane is None or (not (is_invariant or in_panels) and home.layout.lane in (lane, None)):
             return home
         if lane not in self.copies[buffer]:
             copy = self.copies[buffer][lane] = self._like(buffer, lane)

@@ -90,6 +90,14 @@ def _dependencies(kernels: list[Kernel]) -> dict[Kernel, set[Kernel]]:
     return needs
 
 
+def _is_on_demand(kernel: Kernel) -> bool:
+    """A fill, or a large copy of an input, waits for the phase that needs it, to be in cache."""
+    is_copy = len(kernel.reads) == 1 and not kernel.term and not kernel.store_operations
+    source = kernel.reads[0].buffer if is_copy else None
+    is_large = source and source.position is not None and source.bytes > CACHE_BYTES
+    return not kernel.reads or bool(is_large and not kernel.reads[0].lookup)
+
+
 class _Planner:
     def __init__(self, kernels: list[Kernel], vectors: Vectors) -> None:
         self.vectors = vectors
@@ -200,7 +208,7 @@ class _Planner:
 
     def _is_light(self, kernel: Kernel) -> bool:
         """Whether to get it out of the way at once, so that it does not hold up a phase."""
-        if kernel.blocks or kernel.cut or not kernel.reads:
+        if kernel.blocks or kernel.cut or _is_on_demand(kernel):
             return False
         is_on_inputs = all(access.buffer in self.lasting for access in kernel.reads)
         return kernel.tiling.cycles < max(LIGHT_CYCLES, is_on_inputs * self.cycles / 200)
@@ -232,7 +240,10 @@ class _Planner:
             chunks = {panel * -(-extent // (panel * tasks)) for tasks in (2, MOST_TASKS)}
             chunks |= {-(-extent // tasks) for tasks in (2, MOST_TASKS)}
             blocks = self.block_lengths[extent]
-            for chunk in sorted(blocks | (chunks if extent < LONG_SUM else {BLOCK}), reverse=True):
+            chunks = chunks if extent < LONG_SUM else {BLOCK}
+            if kernel.reads and _is_on_demand(kernel):
+                chunks |= {panel, 2 * panel}
+            for chunk in sorted(blocks | chunks, reverse=True):
                 if chunk < extent and self._allows(kernel, axis, chunk):
                     yield axis, chunk
 
@@ -254,9 +265,8 @@ class _Planner:
                     for follower in self.followers[kernel]:
                         heapq.heappush(pending, self.number[follower])
                     break
-        # Leave a buffer that is only filled for the phase that needs it.
         needed = {first, *(earlier for kernel in phase.kernels for earlier in self.waiting[kernel])}
-        phase.kernels = [kernel for kernel in phase.kernels if kernel.reads or kernel in needed]
+        phase.kernels = [kernel for kernel in phase.kernels if kernel in needed or not _is_on_demand(kernel)]
         phase.split = {kernel: phase.split[kernel] for kernel in phase.kernels}
         return phase
 
@@ -266,7 +276,7 @@ class _Planner:
         saved = (1 - busiest) * sum(kernel.tiling.cycles for kernel in phase.kernels)
         made_here = {access.buffer for kernel in phase.kernels for access in kernel.writes}
         moved = {
-            access.buffer: self._bytes_moved(access, axis, phase.tasks)
+            access.buffer: self._bytes_moved(access, axis, 2 if axis == kernel.tiling.lane else phase.tasks)
             for kernel, axis in phase.split.items()
             for access in kernel.reads
             if not access.lookup

@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from layerkit.compiler.schedule.kernels import Access, Cut, Kernel, Tiling
-from layerkit.compiler.target import Vectors
+from layerkit.compiler.target import CACHE_BYTES, Vectors
 
 LATENCY = 4  # cycles from one addition to the next in the same register
 MOST_ROWS = 12
@@ -56,7 +56,10 @@ def best_tile(
     arithmetic = max(kernel.term_operations, 1)
     fit = min((vectors.registers - across - 2) // across, TERM_BUDGET // (arithmetic * across))
     loads = [
-        (tiling.row in access.axes, _load_cost(access, tiling.lane, vectors, across))
+        (
+            tiling.row in access.axes,
+            _load_cost(access, tiling.lane, vectors, across) * (1 + 3 * _strides(access, tiling)),
+        )
         for access in kernel.term_loads
     ]
     options = []
@@ -73,6 +76,14 @@ def transpose_cycles(shape: tuple[int, ...], first: int, second: int, vectors: V
     blocks = vectors.count(shape[first]) * vectors.count(shape[second])
     others = math.prod(shape) // (shape[first] * shape[second])
     return 20 + others * blocks * vectors.width * math.log2(vectors.width)
+
+
+def _strides(access: Access, tiling: Tiling) -> bool:
+    """Whether a tile takes a few numbers from each row of a large input, and so from each line."""
+    buffer = access.buffer
+    is_large = buffer.fixed and buffer.position is not None and buffer.bytes > CACHE_BYTES
+    is_across = tiling.lane not in access.axes and access.runs_along(tiling.row) == buffer.layout.lane
+    return is_large and is_across and not access.lookup
 
 
 def _lanes(kernel: Kernel) -> list[int | None]:
