@@ -15,6 +15,7 @@ from layerkit.engines.accounts import form_of
 from layerkit.engines.native_engine import batch_of
 from layerkit.engines.recording import record
 from layerkit.engines.step import Step
+from layerkit.program.sparse import by_rows
 
 
 def explain(step: Step, data: Sequence[Array], rows: int, trains: bool, stage: str) -> str:
@@ -25,7 +26,7 @@ def explain(step: Step, data: Sequence[Array], rows: int, trains: bool, stage: s
         return str(recording.program)
     if reason := jit.why_unavailable():
         raise CompileError(f"Only stage='trace' is available: {reason}.")
-    given = recording.program, [in_c_order(shape).strides for shape, _ in signature], True
+    given = by_rows(recording.program)[0], [in_c_order(shape).strides for shape, _ in signature], True
     loop = loops.summing(*given, step.unsummed) if trains else loops.collecting(*given)
     plan = make_plan(loop, current_target(), thread_count())
     if stage == "kernels":

@@ -15,6 +15,7 @@ from layerkit.core.errors import CompileError
 from layerkit.core.lock import LAYER_LOCK
 from layerkit.core.parameter import Array, aligned_zeros
 from layerkit.engines.accounts import Form
+from layerkit.engines.journals import Entries
 from layerkit.engines.recording import Recording
 from layerkit.program.program import DType, Node, Program, supports
 from layerkit.program.tracer import Signature
@@ -32,6 +33,7 @@ class Code(NamedTuple):
     results: tuple[Node, ...]
     state: list[Array]
     idle_frames: list[Frame]
+    journals: Entries
 
 
 Part = tuple[Code, int, int]  # with a number of steps, and a first row
@@ -57,14 +59,14 @@ def code_for(
     form: Hashable = many_steps, *given
     if form not in recording.codes:
         with LAYER_LOCK:
-            step, settings = recording.general
+            step, settings, journals = recording.general
             if form not in recording.executables:
                 if not pays():
                     return None
                 recording.executables[form] = _compiled(step, given, many_steps, unsummed), []
         executable, idle_frames = recording.executables[form]
         state = [*settings, *(parameter.array for parameter in recording.parameters)]
-        recording.codes[form] = Code(executable, recording.rows, step.results, state, idle_frames)
+        recording.codes[form] = Code(executable, recording.rows, step.results, state, idle_frames, journals)
     return recording.codes[form]  # type: ignore[no-any-return]
 
 

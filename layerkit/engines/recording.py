@@ -13,6 +13,8 @@ from layerkit.core.parameter import Array, Parameter
 from layerkit.core.sandbox import COPIER
 from layerkit.engines.copies import Copier, innermost_part
 from layerkit.engines.guards import Guards
+from layerkit.engines.journals import Entries, with_journals
+from layerkit.program.sparse import by_rows
 from layerkit.engines.shadows import STATE
 from layerkit.program.padding import padded
 from layerkit.program.program import Program, UnsupportedError
@@ -45,9 +47,12 @@ class Recording:
         return self.program.inputs[-1].shape[0]
 
     @cached_property
-    def general(self) -> tuple[Program, list[Array]]:
-        """The program with its settings as inputs, and their values."""
-        return as_inputs(self.program, self.changing)
+    def general(self) -> tuple[Program, list[Array], Entries]:
+        """The program to compile, the arrays that come before the parameters, and its journals."""
+        program, settings = as_inputs(self.program, self.changing)
+        parameters = dict(zip(self.program.inputs, self.parameters, strict=False))
+        program, arrays, entries = with_journals(*by_rows(program), parameters)
+        return program, arrays + settings, entries
 
     def padded_like(
         self, twin: "Recording", shared: dict[Hashable, dict[Hashable, Any]]

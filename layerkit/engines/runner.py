@@ -19,6 +19,7 @@ from layerkit.engines.lengths import REGULAR_STEPS, Lengths, deserves_its_own
 from layerkit.engines.step import Step
 
 if TYPE_CHECKING:
+    from layerkit.engines.journals import Entries
     from layerkit.engines.native_engine import Code, Part
     from layerkit.engines.recording import Recording
 
@@ -81,6 +82,16 @@ class Runner:
         if self.choice == "numpy" or any(isinstance(each, CompileError) for each in found):
             return True
         return all(getattr(each, "codes", None) for each in found)
+
+    def journals(self, data: Sequence[Array], order: Array, size: int) -> Entries:
+        """Return the tables whose changes `accumulate` will note, on any part of these rows."""
+        steps, rest = divmod(order.shape[1], size)
+        if self._lengths.vary and self._padding(data, order.shape[1], size, False):
+            return {}
+        codes = [self._summing(data, size, len(data[0]) >= 2 * size)] if steps else []
+        codes += [self._summing(data, rest, False)] if rest else []
+        first, last = (code.journals if code else {} for code in (codes[0], codes[-1]))
+        return {table: entry for table, entry in first.items() if table in last}
 
     def accumulate(
         self, data: Sequence[Array], order: Array, size: int, start: Sequence[Array] = ()

@@ -49,6 +49,8 @@ class Adam(Optimizer):
     Args:
         beta_1, beta_2: The shares of m and of v that each step keeps.
         amsgrad: Use the largest v so far.
+        lazy: Leave w, m and v alone wherever g is 0. A step then costs only the rows of an
+            embedding that the batch has looked up.
     """
 
     def __init__(
@@ -58,13 +60,15 @@ class Adam(Optimizer):
         beta_2: float = 0.999,
         epsilon: float = 1e-7,
         amsgrad: bool = False,
+        *,
+        lazy: bool = False,
         **options: Any,
     ) -> None:
         super().__init__(learning_rate, **options)
         self.beta_1 = number("beta_1", beta_1, below=1)
         self.beta_2 = number("beta_2", beta_2, below=1)
         self.epsilon = number("epsilon", epsilon)
-        self.amsgrad = amsgrad
+        self.amsgrad, self.lazy = amsgrad, lazy
 
     def slots(self) -> dict[str, float]:
         return {"momentum": 0.0, "velocity": 0.0} | ({"peak": 0.0} if self.amsgrad else {})
@@ -76,12 +80,17 @@ class Adam(Optimizer):
 
     def update_step(self, gradient: Array, variable: Parameter, learning_rate: Array) -> None:
         m, v = self.slot(variable, "momentum"), self.slot(variable, "velocity")
-        m += (gradient - m) * (1 - self.beta_1)
-        v += (gradient * gradient - v) * (1 - self.beta_2)
+        is_used = gradient != 0 if self.lazy else None
+        m += _only(is_used, (gradient - m) * (1 - self.beta_1))
+        v += _only(is_used, (gradient * gradient - v) * (1 - self.beta_2))
         if self.amsgrad:
             peak = self.slot(variable, "peak")
-            v = np.maximum(peak, v, out=peak)
-        variable.value -= m * learning_rate / (np.sqrt(v) + self.epsilon)
+            v = np.maximum(peak, _only(is_used, v), out=peak)
+        variable.value -= _only(is_used, m * learning_rate / (np.sqrt(v) + self.epsilon))
+
+
+def _only(where: Array | None, change: Array) -> Array:
+    return change if where is None else np.where(where, change, 0)
 
 
 class AdamW(Adam):

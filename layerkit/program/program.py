@@ -4,6 +4,7 @@
 | --- | --- | --- | --- |
 | `input` | | position | |
 | `constant` | | bytes | |
+| `empty` | | what tells it from others | an array of which only what is written will be read |
 | a ufunc's name, `where`, `cast`, `bitcast` | arrays of the result's shape | | element by element |
 | `reduce` | array | `Reduction` | a contraction is the sum of a product of two views |
 | `view` | source | `IndexMap` | `source[map(i)]` |
@@ -39,7 +40,7 @@ from layerkit.program.indexing import IndexMap, Shape, compose, describe, identi
 DType = np.dtype[Any]
 
 STRUCTURAL = frozenset(
-    {"input", "constant", "reduce", "view", "reshape", "gather", "update", "previous"}
+    {"input", "constant", "empty", "reduce", "view", "reshape", "gather", "update", "previous"}
 )
 MARKS = frozenset({"watched", "stopped", "squashed", "result"})
 

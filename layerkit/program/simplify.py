@@ -59,7 +59,7 @@ def _squeeze_map(where: IndexMap, source: Shape, shape: Shape) -> IndexMap:
 def _simplify_node(old: Node, args: list[Node]) -> Node:
     shape = squeezed(old.shape)
     match old.op:
-        case "input" | "constant":
+        case "input" | "constant" | "empty":
             return Node(old.op, (), shape, old.dtype, old.detail)
         case "view":
             return view(args[0], _squeeze_map(old.detail, old.args[0].shape, old.shape), shape)
@@ -73,7 +73,7 @@ def _simplify_node(old: Node, args: list[Node]) -> Node:
             moved = [_renumbering(old.args[0].shape)[axis].plain_axis for axis in old.detail.axes]
             axes = tuple(axis for axis in moved if axis is not None)
             reduction = Reduction(old.detail.combine, axes)
-            return Node("reduce", (args[0],), shape, old.dtype, reduction) if axes else args[0]
+            return _reduction(args[0], reduction, shape)
         case "previous":
             return Node("previous", tuple(args), shape, old.dtype, old.detail)
         case "gather":
@@ -88,7 +88,18 @@ def _simplify_node(old: Node, args: list[Node]) -> Node:
                 args = args[:2]
             update = old.detail._replace(where=where)
             return _as_accumulation(Node("update", tuple(args), shape, old.dtype, update))
-    return _elementwise(Node(old.op, tuple(args), shape, old.dtype))
+    return simplify_elementwise(Node(old.op, tuple(args), shape, old.dtype))
+
+
+def _reduction(term: Node, reduction: Reduction, shape: Shape) -> Node:
+    combine, axes = reduction
+    if term.op == "view" and combine in ("maximum", "minimum"):  # which repeats do not change
+        used = axes_used(term.detail)
+        kept = [axis for axis in range(len(term.shape)) if axis in used or axis not in axes]
+        narrow = picking(kept.index(a) if a in kept else None for a in range(len(term.shape)))
+        term = view(term, narrow, tuple(term.shape[axis] for axis in kept))
+        axes = tuple(kept.index(axis) for axis in axes if axis in kept)
+    return Node("reduce", (term,), shape, term.dtype, Reduction(combine, axes)) if axes else term
 
 
 def _as_accumulation(update: Node) -> Node:
@@ -106,7 +117,7 @@ def _as_accumulation(update: Node) -> Node:
     return Node("update", (base, added), update.shape, update.dtype, detail)
 
 
-def _elementwise(node: Node) -> Node:
+def simplify_elementwise(node: Node) -> Node:
     values = [uniform_value(arg) for arg in node.args]
     if all(value is not None for value in values):
         return view(_fold(node, values), (), node.shape)
@@ -119,7 +130,7 @@ def _elementwise(node: Node) -> Node:
         return node.args[1 if values[0] else 2]
     if node.op == "power" and values[1] in (2, 3, 4):
         lower = view(constant(values[1] - 1, node.dtype), (), node.shape)
-        factors = (_elementwise(node.with_args((first, lower))), first)
+        factors = (simplify_elementwise(node.with_args((first, lower))), first)
         return Node("multiply", factors, node.shape, node.dtype)
     if node.op == "power" and values[1] == 0.5:
         return Node("sqrt", (first,), node.shape, node.dtype)

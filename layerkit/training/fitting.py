@@ -70,6 +70,7 @@ class Fit:
             ending.callback(lambda: self.callbacks.call("on_train_end", self.logs))
             self.progress = Progress(verbosity, epochs, steps)
             ending.callback(self.progress.close)
+            ending.callback(lambda: self.stepper and self.stepper.release())
             epoch = epochs.start
             while epoch < epochs.stop and not model.stop_training:
                 count = self._epochs_at_once(epoch)
@@ -114,7 +115,8 @@ class Fit:
             for rows in pieces:
                 self._refresh()
                 runner.expect(*rows, self.model.optimizer.iterations)
-                for part in self.pace.cut(rows, watched):
+                most = 1 if watched else self.stepper.most_steps(tally, rows)
+                for part in self.pace.cut(rows, most):
                     if watched:
                         self.callbacks.call("on_train_batch_begin", batch, {})
                         self._refresh()

@@ -28,6 +28,12 @@ class FullBatch:
         memory, count = self.optimizer.memory, self.optimizer.iterations
         self.pairs = [self._recall((count + age) % memory) for age in range(memory)]
 
+    def most_steps(self, tally: Tally, rows: Rows) -> None:
+        """An epoch is one step."""
+
+    def release(self) -> None:
+        """It keeps nothing beyond the `fit` that holds it."""
+
     def train(self, tally: Tally, rows: Rows, epoch: int | None) -> None:
         """Take one iteration, and give the tally the results at its end."""
         self.runner, self.rows = tally.runner, rows

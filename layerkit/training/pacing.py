@@ -18,15 +18,15 @@ class Pace:
         self.seconds = min(_SECONDS_PER_CALL + 5e-8 * weights, _LONGEST_CALL)
         self.steps = max(1, int(self.seconds / runner.accounts.guess.on_numpy(1, batch_size) / 4))
 
-    def cut(self, rows: Rows, one_by_one: bool = False) -> Iterator[Rows]:
+    def cut(self, rows: Rows, most_steps: int | None = None) -> Iterator[Rows]:
         """Yield the rows of one call after another, and learn from how long each takes."""
         arrays, order, size = rows
-        done = 0
+        done, limit = 0, most_steps or 2**24
         while done < order.shape[1]:
-            most = size * (1 if one_by_one else self.steps) if len(order) == 1 else order.size
+            most = size * min(self.steps, limit) if len(order) == 1 else order.size
             part, start = order[:, done : done + most], time.perf_counter()
             yield Rows(arrays, part, size)
             seconds = max(time.perf_counter() - start, 1e-6)
             done, steps = done + part.shape[1], len(part) * -(-part.shape[1] // size)
             fitting = int(steps * self.seconds / seconds)
-            self.steps = max(1, min(fitting, 16 * max(steps, self.steps), 2**24))
+            self.steps = max(1, min(fitting, 16 * max(steps, self.steps), limit))
