@@ -10,6 +10,7 @@ from layerkit.compiler.emit.reductions import ReductionWriter
 from layerkit.compiler.emit.transpose import write_transposing_loops
 from layerkit.compiler.schedule.kernels import Kernel
 from layerkit.compiler.schedule.phases import Phase
+from layerkit.compiler.schedule.tiles import stacked_axis
 from layerkit.compiler.target import Vectors
 
 
@@ -23,7 +24,8 @@ def write_kernel(
 ) -> Written:
     """`define` adds a function's parameters and body to the module, and returns its name."""
     loops, tiles = Loops(Function(), kernel, phase, vectors), 0
-    outer = [axis for axis in kernel.free_axes if axis not in kernel.tiling[:3]]
+    in_tile = *kernel.tiling[:3], stacked_axis(kernel, kernel.tiling, vectors)
+    outer = [axis for axis in kernel.free_axes if axis not in in_tile]
     start = at({}, kernel.time, Index("%time"))
     if kernel.term:
         writer = ReductionWriter(loops, kernel.term, define, prefetches)

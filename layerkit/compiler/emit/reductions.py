@@ -7,7 +7,7 @@ from layerkit.compiler.emit.builder import Carried, Integer
 from layerkit.compiler.emit.expressions import Index, Lanes, Point
 from layerkit.compiler.emit.lookahead import look_ahead
 from layerkit.compiler.emit.loops import UNROLL_BUDGET, Loops, at
-from layerkit.compiler.schedule.tiles import best_tile
+from layerkit.compiler.schedule.tiles import best_tile, stacked_axis
 from layerkit.program.program import Node, neutral
 
 Cell = tuple[Point, Lanes]  # one vector of results
@@ -79,18 +79,21 @@ class ReductionWriter:
         self.tallest = max(self.tallest, height)
         ragged = any(stretch % height for stretch in heights)
         in_panel = not ragged and self.vectors.panel % height == 0
+        stacked = stacked_axis(kernel, kernel.tiling, self.vectors)
+        count = 1 if stacked is None else kernel.extents[stacked]
+        layers = [at(point, stacked, Index(number)) for number in range(count)]
         start, stop = (0, 1) if row is None else self.loops.ranges[row]
         for first in function.loop(start, stop, height):
             self._prefetch()
             # The last tile moves back to fit, and then skips the rows that are already done.
             top = function.least(first, function.subtract(stop, height)) if ragged else first
-            rows = [at(point, row, Index(top, 0, down, in_panel)) for down in range(height)]
+            rows = [at(p, row, Index(top, 0, down, in_panel)) for p in layers for down in range(height)]
             cells = [
                 (at(here, lane, Index(panel, across)), Lanes(lane, min(width, length - across)))
                 for here in rows
                 for across in columns
             ]
-            if not ragged and self.loops.store_size * len(cells) <= UNROLL_BUDGET:
+            if layers[1:] or (not ragged and self.loops.store_size * len(cells) <= UNROLL_BUDGET):
                 for total, (cell, lanes) in zip(self._sum_tile(cells).values, cells, strict=True):
                     self.loops.expressions.store(kernel, cell, lanes, total)
                 continue

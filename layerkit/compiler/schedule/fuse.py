@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from layerkit.compiler.elementary import FORMULAS, expand
 from layerkit.compiler.loops import Port
 from layerkit.compiler.schedule.carries import find_time_axes, lower_carries
-from layerkit.compiler.schedule.joins import pieces_that_fill, unshared
+from layerkit.compiler.schedule.joins import before_spreading, pieces_that_fill, unshared
 from layerkit.compiler.schedule.kernels import (
     Access,
     Buffer,
@@ -25,6 +25,7 @@ from layerkit.compiler.schedule.kernels import (
 )
 from layerkit.compiler.schedule.order import in_place_order
 from layerkit.compiler.schedule.precedence import Precedence
+from layerkit.compiler.target import CACHE_BYTES
 from layerkit.program.cycles import loops_together
 from layerkit.program.indexing import IndexMap, compose, identity, picking
 from layerkit.program.program import Node, Program, in_order, rewrite
@@ -66,25 +67,37 @@ class Group:
 
 def fuse(program: Program, ports: Sequence[Port]) -> list[Kernel]:
     """Turn a simplified program, whose only effects are its updates, into kernels in run order."""
-    updates = _isolate(program)
-    carries, loop = lower_carries(list(updates.values()))
-    groups, stored = _group([*updates.values(), *carries], loop)
+    updates, patches = _isolate(program)
+    outputs = [*updates.values(), *(arg for patch in patches for arg in _parts(patch))]
+    carries, loop = lower_carries(outputs)
+    groups, stored = _group([*outputs, *carries], loop)
     buffers = {node: _input_buffer(node, ports[node.detail]) for node in program.inputs}
     kernels = {group: _Lowering(group, buffers).kernel(stored) for group in groups}
     readers = {kernels[group]: {kernels[other] for other in group.readers} for group in groups}
     ordered = in_place_order(readers, {buffers[new]: buffers[old] for old, new in updates.items()})
     find_time_axes(ordered)
-    return ordered
+    return ordered + [_Lowering(Group(each, [each]), buffers).kernel(stored) for each in patches]
 
 
 def _copy(node: Node) -> Node:
     return Node("copy", (node,), node.shape, node.dtype)
 
 
-def _isolate(program: Program) -> dict[Node, Node]:
-    """Add a copy wherever a value needs a buffer of its own. Return each changed input's value."""
+def _parts(patch: Node) -> list[Node]:
+    return [arg.args[0] if arg.op == "view" else arg for arg in patch.args[1:]]
+
+
+def _isolate(program: Program) -> tuple[dict[Node, Node], list[Node]]:
+    """Add a copy wherever a value needs a buffer of its own.
+
+    Returns each changed input's value, and the writes at computed places that follow in place.
+    """
     changed = {o: n for o, n in zip(program.inputs, program.updates, strict=True) if o is not n}
-    roots = unshared(list(changed.values()))
+    patches = {old: new for old, new in changed.items() if new.op == "update" and new.args[2:]}
+    changed |= {old: new.args[0] for old, new in patches.items()}
+    changed = {old: new for old, new in changed.items() if old is not new}
+    parts = list(dict.fromkeys(part for patch in patches.values() for part in _parts(patch)))
+    roots = before_spreading(unshared([*changed.values(), *parts]))
     nodes = in_order(roots)
     read = Counter(arg for node in nodes for arg in (*node.args, node.later))
     uses = read + Counter(roots)
@@ -96,13 +109,13 @@ def _isolate(program: Program) -> dict[Node, Node]:
             base = args[0] if continues else Node("empty", (), old.shape, old.dtype)
             put = old.detail._replace(accumulate=False)
             return Node("update", (base, args[1]), old.shape, old.dtype, put)
-        if old.op in ("update", "reshape") and not continues:
+        if old.op in ("update", "reshape") and not continues and args[0].op != "empty":
             args[0] = _copy(args[0])
         return old.with_args(args) if args else old
 
     updates: dict[Node, Node] = {}
-    taken: set[Node] = set()
-    for old, new in zip(changed, rewrite(roots, separate), strict=True):
+    taken, roots = set[Node](), rewrite(roots, separate)
+    for old, new in zip(changed, roots, strict=False):
         if old not in read and len(old.shape) > 1:
             # A result for the caller. It is computed in the best layout and then copied out.
             new = Node("export", (new,), new.shape, new.dtype)
@@ -110,7 +123,16 @@ def _isolate(program: Program) -> dict[Node, Node]:
             new = _copy(new)
         updates[old] = new
         taken.add(new)
-    return updates
+    # A patch runs last, when inputs no longer hold what they did.
+    kept = {
+        old: _copy(new) if new in taken or new.op in ("input", "view", "reshape") else new
+        for old, new in zip(parts, roots[len(changed) :], strict=True)
+    }
+
+    def safe(arg: Node) -> Node:
+        return arg.with_args([kept[arg.args[0]]]) if arg.op == "view" else kept[arg]
+
+    return updates, [p.with_args([old, *map(safe, p.args[1:])]) for old, p in patches.items()]
 
 
 def _group(outputs: list[Node], loop: dict[Node, Steps]) -> tuple[list[Group], set[Node]]:
@@ -122,6 +144,7 @@ def _group(outputs: list[Node], loop: dict[Node, Steps]) -> tuple[list[Group], s
     uses: dict[Node, list[tuple[Group, str]]] = defaultdict(list)
     precedence, firsts = Precedence(), dict[Steps, Group]()
     nodes = in_order(outputs)
+    echoes = _echoes(nodes) - stored - loop.keys()
     for node in reversed(
         loops_together(nodes, lambda node: node.args, loop.get) if loop else nodes
     ):
@@ -135,6 +158,12 @@ def _group(outputs: list[Node], loop: dict[Node, Steps]) -> tuple[list[Group], s
         if not node.args:
             continue
         readers = {group: None for group, _ in uses[node]}
+        if node in echoes and len(readers) > 1 and all(map(_can_recompute, uses[node])):
+            for group in readers:
+                group.inlined.add(node)
+            for arg in node.args:
+                uses[arg] += uses[node]
+            continue
         steps = loop.get(node)
         # From outside, a loop takes in only what it alone reads, and no product.
         is_guest = not steps and len(readers) == 1 and node.op != "reduce" and node not in stored
@@ -165,6 +194,26 @@ def _group(outputs: list[Node], loop: dict[Node, Steps]) -> tuple[list[Group], s
     return groups[::-1], stored
 
 
+def _echoes(nodes: list[Node]) -> set[Node]:
+    """Large values that follow cheaply from one array that is kept anyway, such as x - mean."""
+    uses, found = Counter(arg for node in nodes for arg in set(node.args)), set[Node]()
+    for node in nodes:
+        if _is_cheap(node) and node.op != "copy" and node.size * node.dtype.itemsize > 4 * CACHE_BYTES:
+            large = {a for a in node.args if a.op != "view" or a.args[0].size >= node.size}
+            if len(large) == 1 and (source := large.pop()).dtype == node.dtype:
+                found |= {node} if source in found or uses[source] > 1 else set()
+    return found
+
+
+def _can_recompute(use: tuple[Group, str]) -> bool:
+    group, how = use
+    return how != "memory" and not group.steps and len(group.inlined) < 2 * MOST_INLINED
+
+
+def _is_cheap(node: Node) -> bool:
+    return node.is_elementwise and node.op not in COSTLY
+
+
 def _how_read(node: Node, is_member: bool) -> list[str]:
     special = {
         "reduce": ["place"],
@@ -187,9 +236,8 @@ def _can_join(node: Node, group: Group, uses: list[tuple[Group, str]], order: Pr
 
 def _can_inline(node: Node, uses: list[tuple[Group, str]]) -> bool:
     group = uses[0][0]
-    is_cheap = node.is_elementwise and node.op not in COSTLY
     is_private = all(user is group and how != "memory" for user, how in uses)
-    return is_cheap and is_private and len(group.inlined) < MOST_INLINED
+    return _is_cheap(node) and is_private and len(group.inlined) < MOST_INLINED
 
 
 def _input_buffer(node: Node, port: Port) -> Buffer:

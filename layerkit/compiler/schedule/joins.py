@@ -3,7 +3,8 @@
 from collections import Counter
 from itertools import combinations
 
-from layerkit.program.program import Node, in_order, rewrite, uniform_value
+from layerkit.program.indexing import compose, picking, splitting
+from layerkit.program.program import Node, in_order, rewrite, uniform_value, view
 
 MOST_PIECES = 100  # each pair is compared
 
@@ -32,6 +33,36 @@ def unshared(roots: list[Node]) -> list[Node]:
     return rewrite(roots, rule) if any(is_shared) else roots
 
 
+def before_spreading(roots: list[Node]) -> list[Node]:
+    """Do the arithmetic on a rearranged array, such as a pooling's gradient, as it is written."""
+    nodes = in_order(roots)
+    if not any(map(_is_rearranging, nodes)):
+        return roots
+    uses = Counter(arg for node in nodes for arg in node.sources) + Counter(roots)
+
+    def rule(old: Node, args: list[Node]) -> Node:
+        for arg, new in zip(old.args, args, strict=True):
+            if old.is_elementwise and old.dtype == arg.dtype and uses[arg] == 1 and _is_rearranging(new):
+                (base, values), where = new.args, new.detail.where
+                own = (values if a is new else view(a, where, values.shape) for a in args)
+                return new.with_args([base, Node(old.op, tuple(own), values.shape, old.dtype)])
+        return old.with_args(args) if args else old
+
+    return rewrite(roots, rule)
+
+
+def _is_rearranging(node: Node) -> bool:
+    """Whether it is an update of zeros that writes each element once, and merges some axes."""
+    if node.op != "update" or node.args[2:] or uniform_value(node.args[0]) != 0:
+        return False
+    shape, where = node.args[1].shape, node.detail.where
+    order = [axis for each in where for axis, _ in sorted(each.terms, key=lambda term: -term[1])]
+    if sorted(order) != list(range(len(shape))) or len(shape) == len(where):
+        return False
+    split = node.args[1].size == node.size and splitting(node.shape, tuple(shape[a] for a in order))
+    return bool(split) and where == compose(split or (), picking(order))
+
+
 def pieces_that_fill(last: Node, uses: Counter[Node | None]) -> list[Node]:
     """Return a chain of updates that write each element once, so that their base is not needed."""
     chain, room = [last], last.size
@@ -43,7 +74,7 @@ def pieces_that_fill(last: Node, uses: Counter[Node | None]) -> list[Node]:
     *pieces, base = chain
     if room or uniform_value(base) != 0:
         return []
-    if all(piece.detail.joins for piece in pieces):
+    if all(piece.detail.joins for piece in pieces) or _is_rearranging(last):
         return pieces
     boxes = [_box(piece) for piece in pieces[:MOST_PIECES]]
     if len(boxes) < len(pieces) or not all(boxes):

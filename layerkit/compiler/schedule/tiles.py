@@ -62,6 +62,12 @@ def best_tile(
         )
         for access in kernel.term_loads
     ]
+    if (axis := stacked_axis(kernel, tiling, vectors)) is not None and tiling.row is not None:
+        rows, layers = kernel.extents[tiling.row], kernel.extents[axis]
+        pairs = zip(loads, kernel.term_loads, strict=True)
+        loading = sum(c * rows**by_row * layers ** (axis in a.axes) for (by_row, c), a in pairs)
+        cycles = max(rows * layers * across * arithmetic / 2, loading / 2, LATENCY) + loading / 8
+        return Tile(rows, cycles / layers)
     options = []
     for rows in range(max(min(fit, heights[0], MOST_ROWS), 1), 0, -1):
         loading = sum(cost * (rows if per_row else 1) for per_row, cost in loads)
@@ -69,6 +75,18 @@ def best_tile(
         cycles = max(rows * across * arithmetic / 2, loading / 2, LATENCY) + loading / 8
         options.append(Tile(rows, cycles * sum(-(-height // rows) for height in heights)))
     return min(options, key=lambda tile: tile.cycles)
+
+
+def stacked_axis(kernel: Kernel, tiling: Tiling, vectors: Vectors) -> int | None:
+    """Where a block's sum has too few rows to keep the core busy: an axis that gives a tile more."""
+    lane, inner, row, _ = tiling
+    if not kernel.blocks or lane is None or inner is not None or row is None:
+        return None
+    sums = kernel.extents[row] * vectors.count(kernel.extents[lane])
+    if sums >= 2 * LATENCY or kernel.extents[lane] > vectors.panel:
+        return None
+    others = (axis for axis in reversed(kernel.free_axes) if axis not in (lane, row))
+    return next((a for a in others if sums * kernel.extents[a] <= vectors.registers - 6), None)
 
 
 @lru_cache(maxsize=1024)
