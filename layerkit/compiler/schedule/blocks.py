@@ -20,7 +20,7 @@ from layerkit.compiler.schedule.kernels import (
     load,
 )
 from layerkit.compiler.schedule.layout import padded_layout
-from layerkit.compiler.schedule.rows import even_block
+from layerkit.compiler.schedule.rows import even_block, suits_tasks
 from layerkit.compiler.target import CACHE_BYTES, Vectors
 from layerkit.program.indexing import compose, identity, picking
 from layerkit.program.program import Node, rewrite
@@ -83,11 +83,10 @@ def _blocks_for(kernel: Kernel, rows: int | None, task: int | None) -> Blocks | 
     least = LONG_SUM if len(summed) == 1 else 2 * BLOCK
     if kernel.steps or math.prod(summed) < least or results > LARGEST_BLOCKED_RESULT:
         return None
-    if task and rows is not None:
-        if rows >= kernel.rank:
-            return Blocks(rows, task) if task < kernel.extents[rows] else None
-        if math.prod(summed) < 4 * LONG_SUM:  # its rows are shared out already
-            return None
+    if task and rows is not None and rows >= kernel.rank:
+        return Blocks(rows, task) if task < kernel.extents[rows] else None
+    if task and rows is not None and suits_tasks(kernel, rows, task):
+        return None
     return Blocks(kernel.rank, BLOCK if summed[0] >= LONG_SUM else even_block(summed[0]))
 
 

@@ -60,7 +60,7 @@ def lay_out(
             in_tasks, others = Search(kernels, vectors).run()
             # Otherwise, each value would leave the cache and come back.
             values = {access.buffer for k in kernels if k.cut for access in k.writes}
-            traffic = 2 * sum(buffer.bytes for buffer in values) / BYTES_PER_CYCLE
+            traffic = 4 * sum(buffer.bytes for buffer in values) / BYTES_PER_CYCLE
             tilings, task = (others, task) if in_tasks < cycles + traffic else (tilings, None)
     else:
         task = None

@@ -69,8 +69,10 @@ def conflicts(first: Kernel, second: Kernel) -> Iterator[tuple[Access, Access]]:
 def line_up(first: Kernel, first_axis: int, second: Kernel, second_axis: int) -> bool:
     """Whether, split along these axes, each task of one meets only the same task of the other."""
     # The axes must be equal and not just overlap: a diagonal would link rows to columns.
+    # A reshape keeps only its first axis, if that.
     return all(
-        a.buffer is b.buffer and a.copies(first_axis) == b.copies(second_axis) != set()
+        a.copies(first_axis) == (axes := b.copies(second_axis)) != set()
+        and (a.buffer is b.buffer or (axes == {0} and a.buffer.shape[0] == b.buffer.shape[0]))
         for a, b in conflicts(first, second)
     )
 

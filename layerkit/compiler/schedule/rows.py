@@ -7,6 +7,7 @@ and the backward pass on one core, and mostly in its cache.
 import math
 
 from layerkit.compiler.schedule.kernels import Kernel
+from layerkit.compiler.target import CACHE_BYTES
 
 LOOP_ROWS = 32  # in a task of a loop: enough to repay reading the weights at every step
 
@@ -46,7 +47,17 @@ def rows_in_a_task(axes: dict[Kernel, int]) -> int | None:
     return even_block(rows)
 
 
+def suits_tasks(kernel: Kernel, axis: int, task: int) -> bool:
+    """Not if each task would read a large factor, such as a wide layer's weights, for few rows."""
+    for access in kernel.term_loads:
+        if axis not in access.axes and access.buffer.bytes > CACHE_BYTES:
+            others = (n for a, n in enumerate(kernel.extents) if a != axis and a not in access.axes)
+            if task * math.prod(others) < LOOP_ROWS:
+                return False
+    return True
+
+
 def even_block(length: int) -> int:
     """A short block that two threads share evenly."""
     blocks = [-(-length // count) for count in (16, 8, 10, 6, 4, 2)]
-    return min(blocks, key=lambda block: -(-length // (2 * block)) * block)
+    return min(blocks, key=lambda block: -(-length // (2 * block)) * block + block / 4)

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from layerkit.compiler.schedule.kernels import Access, Cut, Kernel, Tiling
+from layerkit.compiler.schedule.rows import suits_tasks
 from layerkit.compiler.target import CACHE_BYTES, Vectors
 
 LATENCY = 4  # cycles from one addition to the next in the same register
@@ -37,7 +38,8 @@ def allows(kernel: Kernel, cut: Cut, vectors: Vectors) -> bool:
     if kernel.blocks:
         return cut == kernel.blocks[:2]
     is_free = cut.axis in kernel.splittable and kernel.cut in (None, cut)
-    return is_free and fits(kernel.tiling, cut, vectors)
+    is_good = bool(kernel.steps) or suits_tasks(kernel, *cut)
+    return is_free and is_good and fits(kernel.tiling, cut, vectors)
 
 
 def retiled(kernel: Kernel, vectors: Vectors) -> Tiling:
@@ -93,7 +95,8 @@ def stacked_axis(kernel: Kernel, tiling: Tiling, vectors: Vectors) -> int | None
 def transpose_cycles(shape: tuple[int, ...], first: int, second: int, vectors: Vectors) -> float:
     blocks = vectors.count(shape[first]) * vectors.count(shape[second])
     others = math.prod(shape) // (shape[first] * shape[second])
-    return 20 + others * blocks * vectors.width * math.log2(vectors.width)
+    is_far = math.prod(shape) > CACHE_BYTES  # numbers: four times what stays in cache
+    return 20 + others * blocks * vectors.width * (math.log2(vectors.width) + 8 * is_far)
 
 
 def _strides(access: Access, tiling: Tiling) -> bool:
@@ -128,7 +131,9 @@ def _tilings_along(kernel: Kernel, lane: int | None, vectors: Vectors) -> Iterat
     length = 1 if lane is None else extents[lane]
     others = math.prod(extents[: kernel.rank]) // length
     memory = sum(_load_cost(access, lane, vectors) for access in kernel.store_loads) / 2
-    each = max(kernel.store_operations / 2.5, memory + len(kernel.stores)) + 0.5
+    # A vector that leaves the core's cache takes longer, however few of its lanes are used.
+    memory += sum(4 if access.buffer.bytes > 4 * CACHE_BYTES else 1 for access in kernel.writes)
+    each = max(kernel.store_operations / 2.5, memory) + 0.5
     storing = 10 + others * vectors.count(length) * each
     if kernel.term is None:
         yield Tiling(lane, cycles=storing)
