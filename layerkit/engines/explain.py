@@ -26,7 +26,11 @@ def explain(step: Step, data: Sequence[Array], rows: int, trains: bool, stage: s
         return str(recording.program)
     if reason := jit.why_unavailable():
         raise CompileError(f"Only stage='trace' is available: {reason}.")
-    given = by_rows(recording.program)[0], [in_c_order(shape).strides for shape, _ in signature], True
+    given = (
+        by_rows(recording.program)[0],
+        [in_c_order(shape).strides for shape, _ in signature],
+        True,
+    )
     loop = loops.summing(*given, step.unsummed) if trains else loops.collecting(*given)
     plan = make_plan(loop, current_target(), thread_count())
     if stage == "kernels":

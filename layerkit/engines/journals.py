@@ -8,7 +8,7 @@ import numpy as np
 
 from layerkit.core.parameter import Array, Parameter, aligned_zeros
 from layerkit.program.program import Node, Program
-from layerkit.program.sparse import SPARSITY, with_rows
+from layerkit.program.sparse import with_rows
 from layerkit.program.tracer.lookups import gather
 from layerkit.program.tracer.stand_in import StandIn, recording
 
@@ -19,7 +19,7 @@ class Journal:
     """It has room for one step at least, and takes up memory only as far as it is written."""
 
     def __init__(self, table: Array) -> None:
-        self.table, self.room = table, len(table) // SPARSITY
+        self.table, self.room = table, len(table) // 2
         self.count = aligned_zeros((), np.int64)
         self.rows = aligned_zeros((self.room,), np.int64)
         self.old = aligned_zeros((self.room, *table.shape[1:]), table.dtype)
@@ -53,7 +53,9 @@ def with_journals(
             journal = _JOURNALS[parameter] = Journal(parameter.array)
         own = journal.count, journal.rows, journal.old
         first = len(step.inputs) + len(inputs)
-        count, rows, old = (Node("input", (), a.shape, a.dtype, n) for n, a in enumerate(own, first))
+        count, rows, old = (
+            Node("input", (), a.shape, a.dtype, n) for n, a in enumerate(own, first)
+        )
         with recording():
             done: Any = StandIn(count)
             places = np.minimum(done + np.arange(index.size), journal.room - 1).node
@@ -62,4 +64,8 @@ def with_journals(
             updates.append(with_rows(old, places, before))
         inputs, arrays = [*inputs, count, rows, old], [*arrays, *own]
         entries[parameter] = journal, index.size
-    return Program((*inputs, *step.inputs), (*updates, *step.updates), step.results), arrays, entries
+    return (
+        Program((*inputs, *step.inputs), (*updates, *step.updates), step.results),
+        arrays,
+        entries,
+    )

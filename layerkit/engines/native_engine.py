@@ -66,7 +66,9 @@ def code_for(
                 recording.executables[form] = _compiled(step, given, many_steps, unsummed), []
         executable, idle_frames = recording.executables[form]
         state = [*settings, *(parameter.array for parameter in recording.parameters)]
-        recording.codes[form] = Code(executable, recording.rows, step.results, state, idle_frames, journals)
+        recording.codes[form] = Code(
+            executable, recording.rows, step.results, state, idle_frames, journals
+        )
     return recording.codes[form]  # type: ignore[no-any-return]
 
 

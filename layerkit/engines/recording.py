@@ -14,11 +14,11 @@ from layerkit.core.sandbox import COPIER
 from layerkit.engines.copies import Copier, innermost_part
 from layerkit.engines.guards import Guards
 from layerkit.engines.journals import Entries, with_journals
-from layerkit.program.sparse import by_rows
 from layerkit.engines.shadows import STATE
 from layerkit.program.padding import padded
 from layerkit.program.program import Program, UnsupportedError
 from layerkit.program.settings import as_inputs, changed_constants
+from layerkit.program.sparse import by_rows
 from layerkit.program.tracer import Signature, trace, without_marks
 
 

@@ -130,7 +130,9 @@ class _Table:
         self.index: Node = joined.node
         self.shape = (self.index.size, *members[0].shape[1:])
         scratch = Node("empty", (), members[0].shape[:1], np.dtype(np.int32), members[0].born)
-        last_places = with_rows(scratch, self.index, constant(range(self.index.size), scratch.dtype))
+        last_places = with_rows(
+            scratch, self.index, constant(range(self.index.size), scratch.dtype)
+        )
         self._rows: dict[Node, Node] = {}
         self.rest: dict[Node, Node] = {}
         for node in members:
@@ -140,7 +142,9 @@ class _Table:
                 self._rows[node] = with_rows(self.rows(base), places, added, accumulate=True)
                 self.rest[node] = self.rest.get(base, base)
             else:
-                self.rest[node] = _simplified(node.with_args(self.rest.get(a, a) for a in node.args))
+                self.rest[node] = _simplified(
+                    node.with_args(self.rest.get(a, a) for a in node.args)
+                )
                 self.rows(node)
 
     def rows(self, node: Node) -> Node:

@@ -13,7 +13,10 @@ class Tally:
         self.runner, self.rows = runner, 0
         self.sums: list[Array] = []
         self.rankings: list[list[Ranking]] = []
-        self.copied: tuple[object, float] = None, 0.0  # a `Rollback`'s copy, and until when it serves
+        self.copied: tuple[object, float] = (
+            None,
+            0.0,
+        )  # a `Rollback`'s copy, and until when it serves
 
     def add(self, rows: Rows) -> None:
         """Run the step on more rows."""

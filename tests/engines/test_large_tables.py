@@ -88,18 +88,19 @@ def test_it_trains_as_on_numpy(name, table):
 @pytest.mark.parametrize("name", SPARSE)
 def test_no_loop_runs_over_the_table(name):
     for table in OwnTable, lambda: layers.Embedding(ROWS, 16):
-        assert f"< {ROWS}" not in build(SPARSE[name](), table=table).explain(*data())
+        loops = build(SPARSE[name](), table=table).explain(*data())
+        assert f"< {ROWS}" not in loops and f"< {ROWS * 16}" not in loops
 
 
 def test_adam_holds_no_gradient_or_copy_of_the_table():
     model, (x, y) = build("adam"), data()
-    model.optimizer.build(model.weights)
-    build("adam").fit(x, y, verbose=0)  # so that the compiler has run
+    assert [model.explain(x, y).count(f"< {n}") for n in (ROWS, ROWS * 16)] == [0, 1]
+    model.fit(x, y, verbose=0)
     tracemalloc.start()
     model.fit(x, y, verbose=0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 0.8 * model.weights[0].array.nbytes
+    assert peak < 0.1 * model.weights[0].array.nbytes
 
 
 def test_lazy_adam_leaves_other_rows_alone():

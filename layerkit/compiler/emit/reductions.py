@@ -87,7 +87,9 @@ class ReductionWriter:
             self._prefetch()
             # The last tile moves back to fit, and then skips the rows that are already done.
             top = function.least(first, function.subtract(stop, height)) if ragged else first
-            rows = [at(p, row, Index(top, 0, down, in_panel)) for p in layers for down in range(height)]
+            rows = [
+                at(p, row, Index(top, 0, down, in_panel)) for p in layers for down in range(height)
+            ]
             cells = [
                 (at(here, lane, Index(panel, across)), Lanes(lane, min(width, length - across)))
                 for here in rows

@@ -18,12 +18,13 @@ from layerkit.compiler.schedule.kernels import (
     Tiling,
     in_c_order,
     load,
+    with_loads,
 )
 from layerkit.compiler.schedule.layout import padded_layout
 from layerkit.compiler.schedule.rows import even_block, suits_tasks
 from layerkit.compiler.target import CACHE_BYTES, Vectors
 from layerkit.program.indexing import compose, identity, picking
-from layerkit.program.program import Node, rewrite
+from layerkit.program.program import Node
 
 BLOCK = 256
 LONG_SUM = 4 * BLOCK
@@ -109,12 +110,7 @@ def _in_blocks(whole: Kernel, blocks: Blocks) -> list[Kernel]:
         picking(range(1, len(whole.extents) + 1)),
     )
 
-    def shift(old: Node, args: list[Node]) -> Node:
-        if old.op == "load":
-            return load(Access(old.detail.buffer, compose(old.detail.where, shifted)))
-        return old.with_args(args)
-
-    (term,) = rewrite([whole.term], shift)
+    (term,) = with_loads([whole.term], lambda old: Access(old.buffer, compose(old.where, shifted)))
     store = Store(Access(sums, identity(rank + 1)), Node("reduced", (), (), dtype))
     first = Kernel((count, *whole.extents), rank + 1, [store], term, whole.combine)
     first.blocks = blocks._replace(axis=blocks.axis + 1)

@@ -198,7 +198,11 @@ def _echoes(nodes: list[Node]) -> set[Node]:
     """Large values that follow cheaply from one array that is kept anyway, such as x - mean."""
     uses, found = Counter(arg for node in nodes for arg in set(node.args)), set[Node]()
     for node in nodes:
-        if _is_cheap(node) and node.op != "copy" and node.size * node.dtype.itemsize > 4 * CACHE_BYTES:
+        if (
+            _is_cheap(node)
+            and node.op != "copy"
+            and node.size * node.dtype.itemsize > 4 * CACHE_BYTES
+        ):
             large = {a for a in node.args if a.op != "view" or a.args[0].size >= node.size}
             if len(large) == 1 and (source := large.pop()).dtype == node.dtype:
                 found |= {node} if source in found or uses[source] > 1 else set()

@@ -36,13 +36,18 @@ def unshared(roots: list[Node]) -> list[Node]:
 def before_spreading(roots: list[Node]) -> list[Node]:
     """Do the arithmetic on a rearranged array, such as a pooling's gradient, as it is written."""
     nodes = in_order(roots)
-    if not any(map(_is_rearranging, nodes)):
+    if not any(map(_is_spreading, nodes)):
         return roots
     uses = Counter(arg for node in nodes for arg in node.sources) + Counter(roots)
 
     def rule(old: Node, args: list[Node]) -> Node:
+        # Where nothing is written, a mask leaves the zeros as they are.
+        masks = old.op == "multiply" and any(
+            a.op == "cast" and a.args[0].dtype == bool for a in args
+        )
         for arg, new in zip(old.args, args, strict=True):
-            if old.is_elementwise and old.dtype == arg.dtype and uses[arg] == 1 and _is_rearranging(new):
+            is_free = old.is_elementwise and old.dtype == arg.dtype and uses[arg] == 1
+            if is_free and _is_spreading(new) and (masks or _is_rearranging(new)):
                 (base, values), where = new.args, new.detail.where
                 own = (values if a is new else view(a, where, values.shape) for a in args)
                 return new.with_args([base, Node(old.op, tuple(own), values.shape, old.dtype)])
@@ -51,13 +56,18 @@ def before_spreading(roots: list[Node]) -> list[Node]:
     return rewrite(roots, rule)
 
 
-def _is_rearranging(node: Node) -> bool:
-    """Whether it is an update of zeros that writes each element once, and merges some axes."""
-    if node.op != "update" or node.args[2:] or uniform_value(node.args[0]) != 0:
+def _is_spreading(node: Node) -> bool:
+    """Whether it puts values into zeros, and merges some of their axes."""
+    if node.op != "update" or node.args[2:] or node.detail.accumulate:
         return False
+    return len(node.args[1].shape) > len(node.shape) and uniform_value(node.args[0]) == 0
+
+
+def _is_rearranging(node: Node) -> bool:
+    """Whether it also writes each element once."""
     shape, where = node.args[1].shape, node.detail.where
     order = [axis for each in where for axis, _ in sorted(each.terms, key=lambda term: -term[1])]
-    if sorted(order) != list(range(len(shape))) or len(shape) == len(where):
+    if not _is_spreading(node) or sorted(order) != list(range(len(shape))):
         return False
     split = node.args[1].size == node.size and splitting(node.shape, tuple(shape[a] for a in order))
     return bool(split) and where == compose(split or (), picking(order))

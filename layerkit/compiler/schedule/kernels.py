@@ -1,13 +1,13 @@
 """The program as loop nests over buffers: what the stages after `fuse` work on."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 from layerkit.compiler.loops import Port
 from layerkit.program.indexing import IndexMap, Shape, axes_used, describe, identity
-from layerkit.program.program import DType, Node, contents, in_order
+from layerkit.program.program import DType, Node, contents, in_order, rewrite
 
 
 class Layout(NamedTuple):
@@ -280,6 +280,15 @@ def loads(roots: Iterable[Node]) -> list[Access]:
     direct: list[Access] = [node.detail for node in in_order(roots) if node.op == "load"]
     indices = [access.lookup.value for access in direct if access.lookup]
     return list(dict.fromkeys(direct + loads(indices))) if indices else direct
+
+
+def with_loads(roots: Sequence[Node], changed: Callable[[Access], Access]) -> list[Node]:
+    """Return the same expressions, with other accesses."""
+
+    def rule(old: Node, args: list[Node]) -> Node:
+        return load(changed(old.detail)) if old.op == "load" else old.with_args(args)
+
+    return rewrite(roots, rule)
 
 
 def copy_kernel(source: Buffer, destination: Buffer) -> Kernel:

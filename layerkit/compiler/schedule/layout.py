@@ -9,12 +9,24 @@ import math
 from collections import defaultdict
 from typing import NamedTuple
 
-from layerkit.compiler.schedule.kernels import Access, Buffer, Cut, Kernel, Layout, Tiling, copy_kernel
+from layerkit.compiler.loops import Port
+from layerkit.compiler.schedule.kernels import (
+    Access,
+    Buffer,
+    Cut,
+    Kernel,
+    Layout,
+    Store,
+    Tiling,
+    copy_kernel,
+    in_c_order,
+    with_loads,
+)
 from layerkit.compiler.schedule.rows import row_axes
 from layerkit.compiler.schedule.search import Search, wanted_lanes
-from layerkit.compiler.schedule.tiles import MOST_ROWS, allows, fits, transpose_cycles
+from layerkit.compiler.schedule.tiles import MOST_ROWS, allows, fits, tilings, transpose_cycles
 from layerkit.compiler.target import BYTES_PER_CYCLE, CACHE_BYTES, Vectors
-from layerkit.program.indexing import Shape
+from layerkit.program.indexing import Shape, identity
 
 LEAST_CUT_CYCLES = 40_000  # a shorter step runs on one core, and in its cache
 LONGEST_MOVING_STEP = 4e7  # cycles: a call has too few longer ones to repay moving large inputs
@@ -53,23 +65,50 @@ def lay_out(
         if terms + 4 * traffic > LONGEST_MOVING_STEP and buffer.bytes > CACHE_BYTES:
             continue
         buffer.fixed = False
-    cycles, tilings = Search(kernels, vectors).run()
+    cycles, chosen = Search(kernels, vectors).run()
     if task and cycles > LEAST_CUT_CYCLES:
         _cut_rows(kernels, task, vectors)
-        if not all(fits(tilings[k], k.cut, vectors) for k in kernels if k.cut):
+        if not all(fits(chosen[k], k.cut, vectors) for k in kernels if k.cut):
             in_tasks, others = Search(kernels, vectors).run()
             # Otherwise, each value would leave the cache and come back.
             values = {access.buffer for k in kernels if k.cut for access in k.writes}
             traffic = 4 * sum(buffer.bytes for buffer in values) / BYTES_PER_CYCLE
-            tilings, task = (others, task) if in_tasks < cycles + traffic else (tilings, None)
+            chosen, task = (others, task) if in_tasks < cycles + traffic else (chosen, None)
     else:
         task = None
     for kernel in kernels:
-        kernel.tiling, kernel.cut = tilings[kernel], None
+        kernel.tiling, kernel.cut = chosen[kernel], None
     sections = _Placement(kernels, vectors).sections()
+    sections.step[:] = [_flattened(kernel, vectors) for kernel in sections.step]
     if task:
         _cut_rows(sections.step, task, vectors)
     return sections
+
+
+def _flattened(kernel: Kernel, vectors: Vectors) -> Kernel:
+    """Work on large inputs element by element as one long row, so that no vector is left short."""
+    arrays, size = [a for a in kernel.reads + kernel.writes if a.where], math.prod(kernel.extents)
+    if kernel.term or kernel.steps or kernel.rank < 2 or size < CACHE_BYTES // 4:
+        return kernel
+    plain = identity(kernel.rank), in_c_order(kernel.extents), Port()
+    if any(
+        (a.where, a.buffer.layout, a.buffer.port) != plain or not a.buffer.fixed for a in arrays
+    ):
+        return kernel
+    row = in_c_order((size,))
+    whole = {b: Buffer((size,), b.dtype, row, True, reshape_of=b.memory) for b in kernel.buffers}
+
+    def along_it(access: Access) -> Access:
+        return Access(whole[access.buffer], identity(1)) if access.where else access
+
+    values = with_loads([store.value for store in kernel.stores], along_it)
+    stores = [
+        Store(along_it(a), new, adds)
+        for (a, _, adds), new in zip(kernel.stores, values, strict=True)
+    ]
+    flat = Kernel((size,), 1, stores)
+    flat.tiling = tilings(flat, vectors)[0]
+    return flat
 
 
 def _cut_rows(kernels: list[Kernel], task: int, vectors: Vectors) -> None:

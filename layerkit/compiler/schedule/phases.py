@@ -242,7 +242,7 @@ class _Planner:
             chunks = {panel * -(-extent // (panel * tasks)) for tasks in (2, MOST_TASKS)}
             chunks |= {-(-extent // tasks) for tasks in (2, MOST_TASKS)}
             blocks = self.block_lengths[extent]
-            chunks = chunks if extent < LONG_SUM else {BLOCK}
+            chunks = chunks if extent < LONG_SUM else {BLOCK, BLOCK * max(extent // BLOCK**2, 1)}
             if kernel.reads and _is_on_demand(kernel):
                 chunks |= {panel, 2 * panel}
             for chunk in sorted(blocks | chunks, reverse=True):
@@ -268,7 +268,9 @@ class _Planner:
                         heapq.heappush(pending, self.number[follower])
                     break
         needed = {first, *(earlier for kernel in phase.kernels for earlier in self.waiting[kernel])}
-        phase.kernels = [kernel for kernel in phase.kernels if kernel in needed or not _is_on_demand(kernel)]
+        phase.kernels = [
+            kernel for kernel in phase.kernels if kernel in needed or not _is_on_demand(kernel)
+        ]
         phase.split = {kernel: phase.split[kernel] for kernel in phase.kernels}
         return phase
 
@@ -278,7 +280,9 @@ class _Planner:
         saved = (1 - busiest) * sum(kernel.tiling.cycles for kernel in phase.kernels)
         made_here = {access.buffer for kernel in phase.kernels for access in kernel.writes}
         moved = {
-            access.buffer: self._bytes_moved(access, axis, 2 if axis == kernel.tiling.lane else phase.tasks)
+            access.buffer: self._bytes_moved(
+                access, axis, 2 if axis == kernel.tiling.lane else phase.tasks
+            )
             for kernel, axis in phase.split.items()
             for access in kernel.reads
             if not access.lookup

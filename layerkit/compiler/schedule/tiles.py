@@ -103,7 +103,9 @@ def _strides(access: Access, tiling: Tiling) -> bool:
     """Whether a tile takes a few numbers from each row of a large input, and so from each line."""
     buffer = access.buffer
     is_large = buffer.fixed and buffer.position is not None and buffer.bytes > CACHE_BYTES
-    is_across = tiling.lane not in access.axes and access.runs_along(tiling.row) == buffer.layout.lane
+    is_across = (
+        tiling.lane not in access.axes and access.runs_along(tiling.row) == buffer.layout.lane
+    )
     return is_large and is_across and not access.lookup
 
 

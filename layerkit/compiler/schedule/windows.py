@@ -78,7 +78,9 @@ def _keeps_step(kernel: Kernel, cut: Cut, loop: Phase, is_before: bool, vectors:
 
 def _lead(first: Access, first_axis: int, second: Access, second_axis: int) -> int | None:
     """How many rows of a buffer the first is ahead, if both go through them one at a step."""
-    for one, other in zip(first.where, second.where * (first.buffer is second.buffer), strict=False):
+    for one, other in zip(
+        first.where, second.where * (first.buffer is second.buffer), strict=False
+    ):
         if (one.terms, other.terms) == (((first_axis, 1),), ((second_axis, 1),)):
             return one.offset - other.offset
     return None
