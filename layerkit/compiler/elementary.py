@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from layerkit.core.precision import bfloat16
 from layerkit.program.program import Node
 from layerkit.program.tracer.stand_in import StandIn, recording
 
@@ -76,7 +77,7 @@ def log1p(x: Any) -> Any:
 
 
 FORMULAS: dict[str, Callable[[Any], Any]] = {
-    function.__name__: function for function in (exp, expm1, tanh, log, log1p)
+    function.__name__: function for function in (exp, expm1, tanh, log, log1p, bfloat16)
 }
 
 

@@ -21,6 +21,11 @@ class Target:
         return self.triple.startswith("x86_64")
 
     @property
+    def multiplies_pairs(self) -> bool:
+        """Whether one instruction multiplies and adds two bfloat16 numbers in each lane."""
+        return "+avx512bf16" in self.features and self.vector_bytes == 64
+
+    @property
     def is_arm(self) -> bool:
         return self.triple.startswith(("aarch64", "arm64"))
 

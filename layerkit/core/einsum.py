@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from layerkit.core.parameter import Array
+from layerkit.core.precision import ROUNDED, bfloat16, is_matrix_product, rounding
 from layerkit.core.sandbox import trusted
 from layerkit.core.unused import DROPPED_BY, is_unused
 
@@ -22,22 +23,24 @@ def einsum(subscripts: str, *arrays: Any) -> Array:
     """Evaluate an Einstein sum.
 
     Unlike NumPy's, it can sum over `...`: "...i,...o->io" adds up every leading axis.
+    Inside a layer of mixed precision, it rounds the factors of a matrix product.
     """
     try:
         shapes = tuple([array.shape for array in arrays])
     except AttributeError:
         return einsum(subscripts, *[a if hasattr(a, "shape") else np.asarray(a) for a in arrays])
-    explicit, plan = _plan(subscripts, shapes)
+    rounds = ROUNDED.get() in ("einsum", "all") and all(a.dtype == np.float32 for a in arrays)
+    explicit, plan = _plan(subscripts, shapes, rounds)
     if DROPPED_BY.get() and is_unused():
         return None  # type: ignore[return-value]
     for array in arrays:
         if type(array) is not np.ndarray:
-            return np.einsum(explicit, *arrays)  # type: ignore[no-any-return]
+            return rounding("all" if rounds else "none", np.einsum, explicit, *arrays)  # type: ignore[no-any-return]
     return plan(*arrays)
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(subscripts: str, shapes: Shapes) -> tuple[str, Callable[..., Array]]:
+def _plan(subscripts: str, shapes: Shapes, rounds: bool) -> tuple[str, Callable[..., Array]]:
     terms, output = spell_out(subscripts, shapes)
     explicit = f"{','.join(terms)}->{output}"
     if len(terms) > 2:
@@ -46,11 +49,14 @@ def _plan(subscripts: str, shapes: Shapes) -> tuple[str, Callable[..., Array]]:
         return explicit, functools.partial(np.einsum, explicit, optimize=path)
     product = _as_matrix_product(terms, output, shapes) if len(terms) == 2 else None
     if product and len(shapes[0]) > 2 and math.prod(shapes[0]) > _LARGEST_COPY:
-        return explicit, functools.partial(_in_pieces, terms, output)
-    return explicit, product or functools.partial(np.einsum, explicit)
+        return explicit, functools.partial(_in_pieces, terms, output, rounds)
+    plan = product or functools.partial(np.einsum, explicit)
+    if rounds and is_matrix_product(terms, output):
+        return explicit, lambda a, b: plan(bfloat16(a), bfloat16(b))
+    return explicit, plan
 
 
-def _in_pieces(terms: list[str], output: str, a: Array, b: Array) -> Array:
+def _in_pieces(terms: list[str], output: str, rounds: bool, a: Array, b: Array) -> Array:
     """Split a's outermost long axis, because making a matrix of a sliding window copies it."""
     letter, length = next((c, n) for c, n in zip(terms[0], a.shape, strict=True) if n > 1)
     rows = max(1, _LARGEST_COPY * length // a.size)
@@ -61,7 +67,7 @@ def _in_pieces(terms: list[str], output: str, a: Array, b: Array) -> Array:
             array[tuple(part if own == letter else slice(None) for own in term)]
             for array, term in zip((a, b), terms, strict=True)
         )
-        _, plan = _plan(f"{','.join(terms)}->{output}", (x.shape, y.shape))
+        _, plan = _plan(f"{','.join(terms)}->{output}", (x.shape, y.shape), rounds)
         return plan(x, y)  # which splits again if one row is still too large
 
     pieces = map(piece, range(0, length, rows))

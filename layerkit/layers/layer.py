@@ -23,7 +23,7 @@ class Layer(Wired):
     Args:
         name: By default, the class's name and a number.
         trainable: Whether training changes its weights, and those of the layers inside it.
-        dtype: "float32" or "float64". By default, the model's.
+        dtype: "float32", "float64" or "mixed_bfloat16". By default, the model's.
         input_shape: One example's shape, in place of an `Input` at the start of a `Sequential`.
         input_dim: The same for a vector.
     """

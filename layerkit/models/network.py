@@ -23,7 +23,6 @@ from layerkit.layers.base.symbolic import (
     only_or_all,
 )
 from layerkit.layers.base.tape import current_tape
-from layerkit.layers.base.weights import float_dtype
 from layerkit.losses import Loss
 from layerkit.models import summary
 
@@ -71,6 +70,7 @@ class Network(Layer):
             self._dtype = "float64"
         for layer in topology.layers:
             layer._convert(self.dtype)
+            self._share_policy(layer.family() if self._dtype == "float32" else ())
         self._set_ends(topology)
 
     def _set_ends(self, topology: Topology | None) -> None:
@@ -247,7 +247,8 @@ class Network(Layer):
     def get_config(self) -> Config:
         with sharing():
             structure: Config = serialize(self._structure())
-        return {"name": self.name, "trainable": self.trainable, "dtype": self._dtype} | structure
+        dtype = self._dtype and self.dtype_policy.name
+        return {"name": self.name, "trainable": self.trainable, "dtype": dtype} | structure
 
     @classmethod
     def from_config(cls, config: Config, custom_objects: Mapping[str, Any] | None = None) -> Self:
@@ -255,7 +256,7 @@ class Network(Layer):
         structure = deserialize(config, custom_objects)
         network = cls.__new__(cls)
         Layer.__init__(network, name=structure["name"], trainable=structure["trainable"])
-        network._dtype = structure["dtype"] and float_dtype(structure["dtype"])
+        network._take_dtype(structure["dtype"])
         network._set_structure(structure)
         return network
 

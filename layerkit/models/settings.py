@@ -30,7 +30,9 @@ def restore(model: Layer, described: Config) -> None:
 
 
 def carry_over(model: Layer, clone: Layer, described: Config) -> None:
-    """Give a clone the model's changed settings, and freeze the same layers."""
+    """Give a clone the model's changed settings, its policies, and freeze the same layers."""
+    for layer, twin in zip(inwards(model, set()), inwards(clone, set()), strict=False):
+        twin._is_mixed = layer._is_mixed
     if described or not all(layer.trainable for layer in _inner(model)):
         for layer, twin in zip(inwards(model, set()), inwards(clone, set()), strict=False):
             twin._trainable = layer.trainable

@@ -15,7 +15,7 @@ from layerkit.program.indexing import (
     picking,
     splitting,
 )
-from layerkit.program.program import Node, Reduction, Update, constant, uniform_value, view
+from layerkit.program.program import Node, Reduction, Update, constant, rounded, uniform_value, view
 from layerkit.program.tracer.stand_in import StandIn
 
 Derivative = Callable[..., Any]  # of dy, the result y, and the arguments
@@ -68,6 +68,7 @@ ELEMENTWISE: dict[str, tuple[Derivative | None, ...]] = {
     "sin": (lambda dy, y, x: dy * np.cos(x),),
     "cos": (lambda dy, y, x: -dy * np.sin(x),),
     "cast": (lambda dy, y, x: dy.astype(x.dtype),),
+    "bfloat16": (lambda dy, y, x: dy,),
     "bitcast": (lambda dy, y, x: dy,),
     "reshape": (lambda dy, y, x: dy.reshape(x.shape),),
     "watched": (lambda dy, y, x: dy,),
@@ -148,6 +149,9 @@ def gradient_of_view(dy: Node, where: IndexMap, source: Shape) -> Node | Scatter
 def _of_reduction(dy: Node, node: Node) -> Node:
     (source,), (combine, axes) = node.args, node.detail
     kept = picking(axis for axis in range(len(source.shape)) if axis not in axes)
+    factors = (each.args[0] if each.op == "view" else each for each in source.args)
+    if source.op == "multiply" and all(factor.op == "bfloat16" for factor in factors):
+        dy = rounded(dy)  # the gradient of a rounded product is two more
     spread: Any = StandIn(view(dy, kept, source.shape))
     x: Any = StandIn(source)
     if combine == "multiply":

@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from layerkit.core.einsum import einsum
 from layerkit.core.parameter import Array
+from layerkit.core.precision import ROUNDED, bfloat16, rounding
 from layerkit.program.program import MARKS, Node, contents
 from layerkit.program.spelling import Spelling, spell
 
@@ -45,12 +46,16 @@ def _computed(node: Node, lines: tuple[str, ...], operands: list[Node]) -> Array
     for index in _indices(node):
         if (index.value.astype(np.uint64) >= (length := node.args[0].shape[-1])).any():
             raise IndexError(f"An index is out of bounds for an axis of size {length}.")
-    return np.asarray(_function(lines, len(operands))(*[a.value for a in operands]), node.dtype)
+    function, values = _function(lines, len(operands)), [each.value for each in operands]
+    if ROUNDED.get() != "none":  # what is to be rounded has a node of its own
+        return np.asarray(rounding("none", function, *values), node.dtype)
+    return np.asarray(function(*values), node.dtype)
 
 
 @functools.lru_cache(maxsize=4096)
 def _function(lines: tuple[str, ...], count: int) -> Callable[..., Any]:
     names: dict[str, Any] = {"np": np, "einsum": einsum, "sliding_window_view": sliding_window_view}
+    names["bfloat16"] = bfloat16
     # The lines hold only our own spellings and whole numbers.
     arguments = ", ".join(f"a{number}" for number in range(count))
     exec("\n ".join([f"def compute({arguments}):", *lines, "return y"]), names)

@@ -5,7 +5,7 @@
 | `input` | | position | |
 | `constant` | | bytes | |
 | `empty` | | what tells it from others | an array of which only what is written will be read |
-| a ufunc's name, `where`, `cast`, `bitcast` | arrays of the result's shape | | element by element |
+| a ufunc's name, `where`, `cast`, `bitcast`, `bfloat16` | arrays of its shape | | elementwise |
 | `reduce` | array | `Reduction` | a contraction is the sum of a product of two views |
 | `view` | source | `IndexMap` | `source[map(i)]` |
 | `reshape` | source | | the same elements in C order |
@@ -143,6 +143,13 @@ def view(source: Node, where: IndexMap, shape: Shape) -> Node:
     if shape == source.shape and where == identity(len(shape)):
         return source
     return Node("view", (source,), shape, source.dtype, where)
+
+
+def rounded(node: Node) -> Node:
+    """The node's values as `bfloat16` rounds them. A window is rounded before it repeats any."""
+    if node.op == "view" and node.args[0].size <= node.size:
+        return view(rounded(node.args[0]), node.detail, node.shape)
+    return Node("bfloat16", (node,), node.shape, node.dtype)
 
 
 def in_order(roots: Iterable[Node]) -> list[Node]:

@@ -7,6 +7,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
+from layerkit.core.precision import bfloat16
 from layerkit.program.indexing import IndexMap, Shape, axes_used, compose, picking, splitting
 from layerkit.program.program import (
     Node,
@@ -141,6 +142,8 @@ def _fold(node: Node, values: list[np.generic]) -> Node:
     with np.errstate(all="ignore"):
         if node.op == "cast":
             return constant(values[0].astype(node.dtype))
+        if node.op == "bfloat16":
+            return constant(bfloat16(values[0]))
         if node.op == "bitcast":
             return constant(values[0].view(node.dtype))
         return constant(getattr(np, node.op)(*values), node.dtype)

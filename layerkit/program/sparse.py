@@ -52,7 +52,7 @@ def by_rows(program: Program) -> tuple[Program, dict[Node, Node]]:
 
 
 def with_rows(table: Node, index: Node, rows: Node, accumulate: bool = False) -> Node:
-    """Return the table with `rows` put at, or added to, `index`. Of equal indices, the last wins."""
+    """Return the table with `rows` put at or added to `index`. Of equal indices the last wins."""
     rank, lead = len(rows.shape), len(index.shape)
     update = Update(picking([rank, *range(lead, rank)]), accumulate, table.shape[0])
     spread = view(index, picking(range(lead)), rows.shape)

@@ -96,6 +96,8 @@ class _Writer:
                 if len(node.shape) in axes_used(where):
                     return f"{table}[{', '.join(key)}]"
                 return self.whole(view(first, picking([*range(len(node.shape)), None]), node.shape))
+            case "bfloat16":
+                return f"bfloat16({self.whole(first)})"
             case "cast" | "bitcast":
                 method = "astype" if node.op == "cast" else "view"
                 return f"{self.whole(first)}.{method}(np.{node.dtype})"

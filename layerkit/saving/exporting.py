@@ -10,6 +10,7 @@ import numpy as np
 from layerkit.core.counters import DRAWN_BY
 from layerkit.core.errors import CompileError, import_extra
 from layerkit.core.parameter import Array
+from layerkit.core.precision import exactly
 from layerkit.engines.recording import Recording, record
 from layerkit.layers.base.tape import Tape
 from layerkit.layers.rnn import stateful_layers
@@ -43,7 +44,8 @@ def export_onnx(model: Model, filepath: FilePath) -> None:
     inputs = topology.inputs.names
     outputs = [f"{name}_output" if name in inputs else name for name in topology.outputs.names]
     try:
-        program, parameters = _general_program(model)
+        with exactly():
+            program, parameters = _general_program(model)
         owners = {w: layer.name for layer in model.family() for w in layer.own_weights()}
         weights = [(f"{owners.get(p, model.name)}/{p.name}", p.value) for p in parameters]
         exported = translate(model.name, program, weights, inputs, outputs)

@@ -30,6 +30,8 @@ def pack(model: Model, prefix: str = "") -> tuple[Config, dict[str, Array]]:
                 description = {"model": serialize(model), "compile": model.get_compile_config()}
                 if changed := settings.describe(model):
                     description["settings"] = changed
+            if mixed := [n for n, layer in enumerate(model.family()) if layer._is_mixed]:
+                description["mixed_bfloat16"] = mixed
             content, named = state.describe(model)
             description |= content | building.describe(model)
             arrays = {prefix + name: array for name, array in named.items()}
@@ -66,6 +68,9 @@ def unpack(
             raise ValueError(f"it describes a {type(model).__name__}, not a model.")
         building.restore(model, description)
         settings.restore(model, description.get("settings", {}))
+        mixed = set(description.get("mixed_bfloat16", ()))
+        for number, layer in enumerate(model.family()):
+            layer._is_mixed = number in mixed
         if compile and description["compile"] is not None:
             arguments = deserialize(description["compile"])
             given = arguments.get("options", arguments)

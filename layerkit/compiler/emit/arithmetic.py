@@ -1,7 +1,7 @@
 """NumPy's element-wise operations as LLVM instructions, on one element or on a vector."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from layerkit.compiler.emit.builder import Function
 from layerkit.program.program import DType
 
 BOOL = np.dtype(bool)
+HALVES = "<32 x bfloat>"
 
 # Instructions for floats, signed integers, unsigned integers and booleans. "contract" lets a
 # product and a sum become one multiply-add. No other freedom is given: NaN and infinity hold.
@@ -99,6 +100,10 @@ class Arithmetic:
         value, kind = self.function.value, self.type(dtype)
         if op in BINARY:
             return value(f"{BINARY[op]['fiub'.index(dtype.kind)]} {kind} {', '.join(args)}")
+        if op == "pair":
+            return self._on_whole_vectors(Arithmetic._pair, ["float"] * 2, "i32", args)
+        if op == "pair_product":
+            return self.add_pairs(self.literal(0, np.dtype(np.float32)), *args)
         if op == "sqrt" and kind == "<16 x float>":
             return self._refined_root(args[0], dtype)
         if op in FLOAT_INTRINSICS and dtype.kind == "f":
@@ -142,6 +147,36 @@ class Arithmetic:
         else:
             instruction = ("sext" if old.kind == "i" else "zext") if grows else "trunc"
         return self.function.value(f"{instruction} {source} {a} to {target}")
+
+    def add_pairs(self, total: str, *factors: str) -> str:
+        """Add both products of two pairs of bfloat16 numbers."""
+        kinds = ["float", "i32", "i32"]
+        return self._on_whole_vectors(Arithmetic._add_pairs, kinds, "float", (total, *factors))
+
+    def _on_whole_vectors(
+        self, method: Callable[..., str], kinds: list[str], result: str, args: Sequence[str]
+    ) -> str:
+        if self.width > 1:
+            return method(self, *args)
+        wide = Arithmetic(self.function, 16)
+        vector = method(wide, *map(wide.spread, kinds, args))
+        return self.function.value(f"extractelement {wide.of(result)} {vector}, i64 0")
+
+    def _pair(self, low: str, high: str) -> str:
+        value, both = self.function.value, f"<16 x float> {high}, <16 x float> {low}"
+        halves = value(f"call {HALVES} @llvm.x86.avx512bf16.cvtne2ps2bf16.512({both})")
+        halves = value(f"bitcast {HALVES} {halves} to <32 x i16>")
+        mixed = self.shuffle(
+            "<32 x i16>", halves, "poison", [n // 2 + n % 2 * 16 for n in range(32)]
+        )
+        return value(f"bitcast <32 x i16> {mixed} to <16 x i32>")
+
+    def _add_pairs(self, total: str, *factors: str) -> str:
+        a, b = (self.function.value(f"bitcast <16 x i32> {each} to {HALVES}") for each in factors)
+        arguments = f"<16 x float> {total}, {HALVES} {a}, {HALVES} {b}"
+        return self.function.value(
+            f"call <16 x float> @llvm.x86.avx512bf16.dpbf16ps.512({arguments})"
+        )
 
     def _refined_root(self, x: str, dtype: DType) -> str:
         """AVX-512's estimate of 1/√x and a step of Newton's method. This is within one unit in the

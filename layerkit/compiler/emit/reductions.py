@@ -176,6 +176,11 @@ class ReductionWriter:
         return Carried(arithmetic.type(dtype), [start] * count)
 
     def _add_term(self, total: str, point: Point, lanes: Lanes) -> str:
-        (term,) = self.loops.expressions.evaluate([self.term], point, lanes)
-        arithmetic = self.loops.expressions.arithmetic(lanes)
+        arithmetic, evaluate = (
+            self.loops.expressions.arithmetic(lanes),
+            self.loops.expressions.evaluate,
+        )
+        if self.term.op == "pair_product":
+            return arithmetic.add_pairs(total, *evaluate(self.term.args, point, lanes))
+        (term,) = evaluate([self.term], point, lanes)
         return arithmetic.apply(self.kernel.combine, self.term.dtype, total, term)

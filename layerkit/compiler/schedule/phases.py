@@ -94,10 +94,12 @@ def _dependencies(kernels: list[Kernel]) -> dict[Kernel, set[Kernel]]:
 
 def _is_on_demand(kernel: Kernel) -> bool:
     """A fill, or a large copy of an input, waits for the phase that needs it, to be in cache."""
-    is_copy = len(kernel.reads) == 1 and not kernel.term and not kernel.store_operations
-    source = kernel.reads[0].buffer if is_copy else None
-    is_large = source and source.position is not None and source.bytes > CACHE_BYTES
-    return not kernel.reads or bool(is_large and not kernel.reads[0].lookup)
+    sources = (access.buffer for access in kernel.reads if not access.lookup)
+    is_large = any(each.position is not None and each.bytes > CACHE_BYTES for each in sources)
+    is_copy = (
+        not kernel.term and kernel.store_operations <= 2 and kernel.writes[0].buffer.layout.padded
+    )
+    return not kernel.reads or (is_large and is_copy)
 
 
 class _Planner:

@@ -8,6 +8,7 @@ from layerkit.compiler.schedule.fuse import fuse
 from layerkit.compiler.schedule.kernels import Buffer
 from layerkit.compiler.schedule.layout import lay_out
 from layerkit.compiler.schedule.memory import Arena, plan_memory
+from layerkit.compiler.schedule.pairs import in_pairs
 from layerkit.compiler.schedule.phases import Phase, plan_phases
 from layerkit.compiler.schedule.prefetch import Prefetch, plan_prefetch
 from layerkit.compiler.schedule.recompute import recompute_in_tasks
@@ -68,6 +69,8 @@ def make_plan(loop: Loop, target: Target, threads: int = 2) -> Plan:
     ]
     program = simplify(program)
     vectors = Vectors(target.vector_bytes // _main_itemsize(program), target.registers)
+    if target.multiplies_pairs and vectors.width == 16:
+        program = in_pairs(program, rows)
     kernels = fuse(program, squeezed_ports)
     axes = row_axes(kernels) if rows > 1 else {}
     task = rows_in_a_task(axes)

@@ -80,7 +80,7 @@ def best_tile(
 
 
 def stacked_axis(kernel: Kernel, tiling: Tiling, vectors: Vectors) -> int | None:
-    """Where a block's sum has too few rows to keep the core busy: an axis that gives a tile more."""
+    """Where a block's sum has too few rows to keep the core busy: an axis that adds more."""
     lane, inner, row, _ = tiling
     if not kernel.blocks or lane is None or inner is not None or row is None:
         return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -16,6 +16,7 @@ from layerkit.core.counters import SeedGenerator
 from layerkit.core.errors import one_of
 from layerkit.core.members import members
 from layerkit.core.parameter import Array, Parameter, Statistic
+from layerkit.core.precision import MIXED, Policy, global_policy
 from layerkit.core.sandbox import is_recording, on_originals
 from layerkit.layers.base import restoring
 from layerkit.layers.base.symbolic import Shape
@@ -49,10 +50,11 @@ class Variable(Parameter):
 class Weighted(Configurable):
     __slots__ = ()
     _has_run = False  # machine code may hold the addresses of its weights
+    _is_mixed = False  # whether it rounds the factors of its products
 
     def __init__(self, name: str, trainable: bool, dtype: DTypeLike | None) -> None:
         self.name, self._trainable = name, trainable
-        self._dtype = None if dtype is None else float_dtype(dtype)
+        self._take_dtype(dtype)
         self._weights: list[Parameter] = []
         self._counters: list[Parameter] = []
 
@@ -61,9 +63,20 @@ class Weighted(Configurable):
         if "build" in vars(cls):
             cls.build = _adopting(cls.build)  # type: ignore[attr-defined]
 
+    def _take_dtype(self, dtype: DTypeLike | None) -> None:
+        is_mixed = isinstance(dtype, str) and dtype == MIXED
+        self._dtype = None if dtype is None else "float32" if is_mixed else float_dtype(dtype)
+        self._is_mixed = global_policy() == MIXED if dtype is None else is_mixed
+
     def _constructed(self) -> None:
         if hasattr(self, "_trainable"):  # a skipped constructor is reported later
             self._adopt_parts(())
+            self._share_policy(self.family() if self._dtype and not is_recording() else ())
+
+    def _share_policy(self, layers: Iterable[Weighted]) -> None:
+        for layer in layers:
+            if layer._dtype is None:
+                layer._is_mixed = self._is_mixed
 
     def _adopt_parts(self, earlier: Collection[Weighted]) -> None:
         """Freeze new sublayers if this layer is frozen, and widen variables if it is float64."""
@@ -224,6 +237,11 @@ class Weighted(Configurable):
     def dtype(self) -> str:
         return self._dtype or "float32"
 
+    @property
+    def dtype_policy(self) -> Policy:
+        """Either "mixed_bfloat16" or the same as `dtype`."""
+        return Policy(MIXED if self._is_mixed and self.dtype == "float32" else self.dtype)
+
     def astype(self, dtype: DTypeLike) -> Self:
         """Return a deep copy that computes in another dtype."""
         twin = copy.deepcopy(self)
@@ -253,9 +271,11 @@ def _adopting(build: Callable[..., None]) -> Callable[..., None]:
     def build_and_adopt(self: Weighted, /, *args: Any, **options: Any) -> None:
         if is_recording() or not hasattr(self, "_trainable"):
             return build(self, *args, **options)
-        earlier = set(() if self._trainable else self.family())  # some may have been unfrozen
+        is_usual = self._trainable and self._is_mixed == (global_policy() == MIXED)
+        earlier = set(() if is_usual else self.family())  # some may have been unfrozen
         build(self, *args, **options)
         self._adopt_parts(earlier)
+        self._share_policy(() if is_usual else set(self.family()) - earlier)
 
     return build_and_adopt
 

@@ -7,6 +7,7 @@ from types import MethodType
 from typing import Any
 
 from layerkit.core import trees
+from layerkit.core.precision import ROUNDED, rounding
 from layerkit.core.sandbox import TRUSTED, seen, trusted
 from layerkit.layers.base import mask_table, masked_result, masking
 from layerkit.layers.base.calling import parameters_of
@@ -87,6 +88,8 @@ def _pushing(forward: Method, owner: Any, squashing: Method | None, reshapes: bo
         return masking.run(layer, method, takes, args, options)
 
     def followed(layer: Any, /, *args: Any, **options: Any) -> Any:
+        if ROUNDED.get() not in (products := "all" if layer._is_mixed else "none", "never"):
+            return rounding(products, followed, layer, *args, **options)
         if masking.concerns(layer):
             y = masked(layer, *args, **options)
         else:
@@ -118,6 +121,8 @@ def _pushing(forward: Method, owner: Any, squashing: Method | None, reshapes: bo
             backward = None if composes else own_backward(layer, owner)
             bound = MethodType(push if backward else followed, layer)
             return tape.apply(layer, bound, backward, args, options)
+        if ROUNDED.get() not in (products := "einsum" if layer._is_mixed else "none", "never"):
+            return rounding(products, push, layer, *args, **options)
         is_derived = may_derive and own_backward(layer, owner) is None
         method = derived if is_derived else seen(forward) if takes_training else modeless
         if not is_derived and masking.concerns(layer):
@@ -144,6 +149,8 @@ def _popping(backward: Method, owner: Any, squashing: Method | None, reshapes: b
             with Tape(releases=False) as tape:
                 tape.calls = [getattr(layer, "_last_call", None) or Call(layer)]
                 return pop(layer, *args, **options)
+        if ROUNDED.get() not in (products := "einsum" if layer._is_mixed else "none", "never"):
+            return rounding(products, pop, layer, *args, **options)
         known = tape.logits.gradient_behind(args[0]) if squashing and args else None
         call, calls = None, tape.calls
         for number in range(len(calls) - 1, -1, -1) if tape.running is not layer else ():

@@ -7,8 +7,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from layerkit.core.einsum import spell_out
+from layerkit.core.precision import ROUNDED, is_matrix_product
 from layerkit.program.indexing import picking
-from layerkit.program.program import Node, Reduction, UnsupportedError, view
+from layerkit.program.program import Node, Reduction, UnsupportedError, rounded, view
 from layerkit.program.tracer.elementwise import result_type
 from layerkit.program.tracer.stand_in import RULES, StandIn, cast, computed, lift, rule
 from layerkit.program.tracer.views import expand_dims, flatten
@@ -117,6 +118,8 @@ def einsum(subscripts: str, *operands: Any, optimize: Any = False) -> StandIn:
         raise ValueError(f"np.einsum cannot sum over '...', as '{subscripts}' asks")
     dtype = result_type(*arrays)
     pending = [(term, cast(array.node, dtype)) for term, array in zip(terms, arrays, strict=True)]
+    if ROUNDED.get() == "all" and dtype == np.float32 and is_matrix_product(terms, output):
+        pending = [(term, rounded(node)) for term, node in pending]
     while len(pending) > 2:
         needed = output + "".join(term for term, _ in pending[2:])
         kept = "".join(c for c in dict.fromkeys(pending[0][0] + pending[1][0]) if c in needed)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from layerkit.core import random, trees
+from layerkit.core.precision import exactly
 from layerkit.layers import Layer
 from layerkit.layers.base.wrapping import derived_backward
 from layerkit.models import Model
@@ -42,7 +43,7 @@ def derive_backward(layer: Layer, x: Any, y: Any = None, *, training: bool = Tru
     """
     if not isinstance(layer, Layer) or (isinstance(layer, Model) and layer._is_graph):
         raise TypeError(f"Expected an instance of a layer or a loss, not {layer!r}.")
-    with random.isolated(0), np.errstate(all="ignore"):
+    with random.isolated(0), np.errstate(all="ignore"), exactly():
         subject = subject_for(_with_backward(layer, derived_backward), x, y, training)
         if not isinstance(subject, LayerSubject | LossSubject):
             raise TypeError("Derive a model and its loss one at a time.")
