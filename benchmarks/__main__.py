@@ -10,6 +10,7 @@ from benchmarks.suites import (
     busy,
     cluster,
     convolution,
+    cores,
     derived,
     features,
     gradcheck,
@@ -19,6 +20,7 @@ from benchmarks.suites import (
     lbfgs,
     memory,
     own,
+    precision,
     predict,
     random,
     scale,
@@ -32,7 +34,7 @@ from benchmarks.suites import (
 
 SUITES = [
     *(training, features, random, convolution, layers, derived, steps, lbfgs),
-    *(sequences, stateful, scale),
+    *(sequences, stateful, scale, precision, cores),
     *(predict, startup, interfaces, own, auto, busy, memory, large, cluster, gradcheck, tables),
 ]
 AVX2 = {

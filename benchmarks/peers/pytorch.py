@@ -1,5 +1,6 @@
 """Eager PyTorch, with fused optimizers where it has them, and no `DataLoader`."""
 
+from contextlib import nullcontext
 from functools import partial
 
 import torch
@@ -30,6 +31,10 @@ ACTIVATIONS = {
     "leaky_relu": partial(nn.LeakyReLU, 0.2),
 }
 NORMALIZATIONS = {"batch": partial(nn.BatchNorm1d, momentum=0.01), "layer": nn.LayerNorm}
+
+
+def autocast(mixed):
+    return torch.autocast("cpu", torch.bfloat16) if mixed else nullcontext()
 
 
 class Residual(nn.Sequential):
@@ -104,8 +109,8 @@ class TorchTrainer(Trainer):
         layouts = [{"channels_last": True}, {"channels_last": False}] if workload.stages else [{}]
         return [form | layout for form in cls.forms for layout in layouts]
 
-    def __init__(self, workload, x, y, threads, channels_last=False):
-        self.channels_last = channels_last
+    def __init__(self, workload, x, y, threads, channels_last=False, mixed=False):
+        self.channels_last, self.mixed = channels_last, mixed
         super().__init__(workload, self.stored(x), torch.from_numpy(y))
         torch.manual_seed(0)
         torch.set_flush_denormal(True)
@@ -145,7 +150,9 @@ class TorchTrainer(Trainer):
             for rows in torch.randperm(len(self.x)).split(self.workload.batch_size):
                 x, y = self.x.index_select(0, rows), self.y.index_select(0, rows)
                 self.optimizer.zero_grad()
-                self.loss(self.forward(x), y).backward()
+                with autocast(self.mixed):
+                    loss = self.loss(self.forward(x), y)
+                loss.backward()
                 self.optimizer.step()
 
     @torch.no_grad()

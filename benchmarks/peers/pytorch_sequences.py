@@ -3,6 +3,8 @@
 import torch
 from torch import nn
 
+from benchmarks.peers.pytorch import autocast
+
 ALL_THREADS = torch.get_num_threads()
 
 
@@ -31,7 +33,7 @@ class Model(nn.Module):
         return self.head(ys if net.labels_each_step else torch.cat([*lasts], dim=1))
 
 
-def trainer(net, x, y, threads=ALL_THREADS):
+def trainer(net, x, y, threads=ALL_THREADS, mixed=False):
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     model, x, y = Model(net), torch.from_numpy(x), torch.from_numpy(y).long()
@@ -41,8 +43,10 @@ def trainer(net, x, y, threads=ALL_THREADS):
         for _ in range(epochs):
             for rows in torch.randperm(len(x)).split(net.batch_size):
                 optimizer.zero_grad()
-                logits = model(x[rows]).flatten(0, -2)
-                nn.functional.cross_entropy(logits, y[rows].flatten()).backward()
+                with autocast(mixed):
+                    logits = model(x[rows]).flatten(0, -2)
+                    loss = nn.functional.cross_entropy(logits, y[rows].flatten())
+                loss.backward()
                 optimizer.step()
 
     return fit

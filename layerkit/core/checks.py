@@ -99,6 +99,10 @@ def check_range(array: Array, what: str, low: float, high: float, rule: str) -> 
 
 def check_indices(array: Array, what: str, count: int, noun: str, first_row: int = 0) -> None:
     """Refuse values that are not whole numbers from 0 to count - 1."""
+    # Without its sign, a negative number is a large one.
+    is_wide = array.dtype in (np.int64, np.int32) and count < 2**31
+    if is_wide and array.view(f"u{array.itemsize}").max(initial=0) < count:
+        return
     for first, chunk in chunks(array):
         wrong = (chunk < 0) | (chunk >= count)
         if chunk.dtype.kind == "f":

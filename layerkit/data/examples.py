@@ -52,6 +52,12 @@ class ExampleReader:
         self._remember_columns(x, y, len(arrays[0]))
         return arrays
 
+    def check_again(self, arrays: list[Array]) -> set[int]:
+        """Check new values in arrays that `read` has arranged, and return `multi_label`."""
+        self.inputs.check(arrays[: len(self.inputs.names)])
+        self._check_targets(arrays, multi_label := set[int]())
+        return multi_label
+
     def feed(self, x: Any, y: Any, sample_weight: Any, *options: Any) -> ArrayFeed:
         """Return a feed of all the rows. The options are those of `ArrayFeed`, from `size` on."""
         arrays = self.read(x, y, sample_weight, multi_label := set[int]())
@@ -67,7 +73,7 @@ class ExampleReader:
         return StreamFeed(source, self.arrange_batch, check, *shuffling)
 
     def targets(self, arrays: list[Array]) -> list[classes.Target]:
-        shapes = (tensor.shape for tensor in self.outputs.tensors)
+        shapes = [tensor.shape for tensor in self.outputs.tensors]
         return list(zip(self.losses, shapes, arrays[len(self.inputs.names) :], strict=False))
 
     def arrange_batch(self, batch: Any) -> list[Array]:

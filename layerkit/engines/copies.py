@@ -119,9 +119,7 @@ class Copier:
 
     def _container(self, thing: Any) -> Any:
         made = self._keep(thing, copy.copy(thing))
-        items, values = items_of(made), ", *map(id, {0}.values())" * isinstance(made, dict)
-        # The items go along only to keep their ids in use.
-        self.guards.add(f"[*map(id, {{0}}){values}] == {{1}}", thing, list(map(id, items)), items)
+        self.guards.add_contents(thing, items := items_of(made))
         made.clear()
         items, half = list(map(self, items)), len(items) // 2
         if isinstance(made, defaultdict):

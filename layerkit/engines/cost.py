@@ -60,9 +60,8 @@ class Cost(NamedTuple):
         # On NumPy, all that a loop's body does is repeated, also what compiling takes out of it.
         loops = loops_in(program.nodes())
         calls = count + 2 * sum(loops[node].shape[0] for node in nodes if node in loops)
-        # Writes into parts of an array, such as a window's taps, are the slowest to put in order.
-        writes = sum(node.op == "update" for node in nodes)
-        compiling = 0.03 + (3e-4 + 4e-8 * count) * count + (3e-3 + 5e-5 * writes) * writes
+        # A write into part of an array is a kernel of its own.
+        compiling = 0.03 + 3e-4 * count + 3e-3 * sum(node.op == "update" for node in nodes)
         return cls(
             1e-5 + (4e-6 if is_derived else 1e-6) * calls,
             arithmetic / rows,

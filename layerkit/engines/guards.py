@@ -26,6 +26,15 @@ class Guards:
             condition += f" or type({expression}) is type({{1}}) and {expression} == {{1}}"
         self.add(condition, subject, value)
 
+    def add_contents(self, container: Any, items: list[Any]) -> None:
+        """Note that it holds these very items. A dict's are its keys and then its values."""
+        if type(container) is list and len(items) <= 8:  # the same as below, quickly
+            each = (f" and {{0}}[{place}] is {{{place + 1}}}" for place in range(len(items)))
+            self.add(f"len({{0}}) == {len(items)}{''.join(each)}", container, *items)
+        else:  # the items go along only to keep their ids in use
+            values = ", *map(id, {0}.values())" * isinstance(container, dict)
+            self.add(f"[*map(id, {{0}}){values}] == {{1}}", container, [*map(id, items)], items)
+
     def covers(self, other: "Guards") -> bool:
         """Whether these still hold, and are about the same things as some that were just noted."""
         return self.facts.keys() >= other.facts.keys() and self.hold()

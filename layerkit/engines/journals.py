@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from layerkit.core.checks import is_finite
 from layerkit.core.parameter import Array, Parameter, aligned_zeros
 from layerkit.program.program import Node, Program
 from layerkit.program.sparse import with_rows
@@ -29,7 +30,10 @@ class Journal:
 
     def touched(self) -> Array:
         # Machine code takes an index that is out of range as the last row, and then reports it.
-        return np.minimum(self.rows[: self.count].view(np.uint64), len(self.table) - 1)
+        return np.minimum(self.rows[: self.count].view(np.uint64), len(self.table) - 1).view("i8")
+
+    def stayed_finite(self) -> bool:
+        return is_finite(self.table.take(self.touched(), 0))
 
     def undo(self) -> None:
         self.table[self.touched()[::-1]] = self.old[: self.count][::-1]  # the earliest is put last

@@ -11,6 +11,7 @@ from layerkit.compiler.runtime.executable import Executable, Frame, executable_f
 from layerkit.compiler.runtime.threads import thread_count
 from layerkit.compiler.schedule.kernels import in_c_order
 from layerkit.compiler.target import current_target
+from layerkit.core.collector import without_collecting
 from layerkit.core.errors import CompileError
 from layerkit.core.lock import LAYER_LOCK
 from layerkit.core.parameter import Array, aligned_zeros
@@ -58,7 +59,7 @@ def code_for(
     given = _layout(data, unsummed is None)
     form: Hashable = many_steps, *given
     if form not in recording.codes:
-        with LAYER_LOCK:
+        with LAYER_LOCK, without_collecting():
             step, settings, journals = recording.general
             if form not in recording.executables:
                 if not pays():
@@ -202,6 +203,31 @@ def shortcut(
         return results
 
     return run
+
+
+def usual_form(data: Sequence[Array]) -> Hashable:
+    """The key of the code that sums one step on arrays in C order."""
+    return False, *_layout(list(map(_rearranged, data)), False)
+
+
+def aimed(code: Code, data: Sequence[Array]) -> tuple[list[Array], list[Array], Callable[[], None]]:
+    """Return arrays for a batch and for its sums, and a function that runs the step on them."""
+    inputs, flag = [_rearranged(array) for array in data], np.zeros((), bool)
+    sizes = [node.size for node in code.results]
+    block = np.zeros(sum(sizes))
+    parts = np.split(block, np.cumsum(sizes)[:-1])
+    totals = [part.reshape(1, *node.shape) for part, node in zip(parts, code.results, strict=True)]
+    order, is_raised = np.arange(code.rows), flag.data
+    frame = _aim([(code, 1, 0)], [*inputs, *totals, flag, order], 1, code.rows)[0]
+    call = frame.run if frame.wants_team else partial(frame.executable.run, frame.address)
+
+    def run(_kept_alive: object = (frame, order)) -> None:
+        block.fill(0)
+        call()
+        if is_raised[()]:
+            raise _out_of_range()
+
+    return inputs, totals, run
 
 
 def _outputs(parts: list[Part], rows: int) -> list[Array]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from layerkit.core.collector import without_collecting
 from layerkit.core.errors import CompileError, users_line
 from layerkit.core.parameter import Array, Parameter
 from layerkit.core.sandbox import COPIER
@@ -76,6 +77,7 @@ class Recording:
             self.executables = old.executables
 
 
+@without_collecting()
 def record(function: Callable[[list[Array]], list[Array]], batch: Signature) -> Recording:
     """Run a step's function once, on copies, for a batch of these shapes and dtypes.
 

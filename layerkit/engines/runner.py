@@ -125,6 +125,13 @@ class Runner:
             return self._native.accumulate(codes, self.step.unsummed, data, order, start)  # type: ignore[no-any-return]
         return self._on_numpy(numpy_engine.accumulate, data, order, size, start)
 
+    def aimed(self, data: Sequence[Array]) -> tuple[Any, ...] | None:
+        """If one batch of these rows has code, return its guards and `native_engine.aimed`."""
+        recording: Any = self.accounts.of(form_of(data), rows := len(data[0])).recordings.get(rows)
+        if code := getattr(recording, "codes", {}).get(self._native.usual_form(data)):
+            return recording.guards.hold, *self._native.aimed(code, data)
+        return None
+
     def collect(self, data: Sequence[Array], size: int) -> list[Array]:
         """Run the step on all rows in order, and join each of its results along the rows."""
         key: Hashable = size

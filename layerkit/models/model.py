@@ -27,6 +27,8 @@ from layerkit.models.overrides import refuse_assigned_calls
 from layerkit.program.eager import entering
 from layerkit.training import evaluating, progress
 from layerkit.training.fitting import Fit, stepper_for
+from layerkit.training.one_batch import OneBatch, by_shortcut
+from layerkit.training.rollback import Rollback
 from layerkit.training.tally import Tally
 
 Verbosity = int | str
@@ -110,6 +112,11 @@ class Model(Compiled):
     ) -> Any:
         """Take one step on these rows, and return their loss and metrics before it."""
         objective = self._current_objective(x, training=True)
+        is_plain = sample_weight is None and class_weight is None
+        is_under_way = is_plain and not self._saved_run and not self.past.logs
+        if is_under_way and (logs := by_shortcut(objective, x, y, True)):
+            self.engine = "native"
+            return logs if return_dict else only_or_all(list(logs.values()))
         multi_label: set[int] = set()
         reader = arguments.reader(self, trains=True, class_weight=class_weight)
         arrays = reader.read(x, y, sample_weight, multi_label)
@@ -122,6 +129,8 @@ class Model(Compiled):
         tally.runner.expect(*rows, self.optimizer.iterations)
         stepper.train(tally, rows, None)
         self.engine = tally.runner.engine
+        if is_plain and self.engine == "native" and isinstance(stepper, Rollback):
+            OneBatch.offer(objective, reader, x, y, True)
         logs = evaluating.last_of(objective.logs(tally, multi_label))
         return logs if return_dict else only_or_all(list(logs.values()))
 
@@ -149,7 +158,14 @@ class Model(Compiled):
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
     ) -> Any:
         """`evaluate`, silently."""
-        return self.evaluate(x, y, None, 0, sample_weight, return_dict=return_dict)
+        objective = self._objective and sample_weight is None and self._current_objective(None)
+        if logs := by_shortcut(objective, x, y, False):
+            self.engine = "native"
+        else:
+            logs = self.evaluate(x, y, None, 0, sample_weight, return_dict=True)
+            if self.engine == "native":
+                OneBatch.offer(objective, arguments.reader(self), x, y, False)
+        return logs if return_dict else only_or_all(list(logs.values()))
 
     def predict(
         self,

@@ -159,9 +159,10 @@ def in_order(roots: Iterable[Node]) -> list[Node]:
     laters: list[Node] = []
     while pending or laters:
         pending = pending or [laters.pop(0)]
-        missing = [arg for arg in pending[-1].args if arg not in done]
-        if missing:
-            pending.extend(reversed(missing))
+        for arg in pending[-1].args:
+            if arg not in done:
+                pending.append(arg)
+                break
         else:
             done[node := pending.pop()] = None
             if node.later and node.later not in done:

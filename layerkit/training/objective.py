@@ -69,6 +69,7 @@ class Objective:
         self._runners = [each for each in vars(self).values() if isinstance(each, Runner)]
         self.selection = Selection(network, graph, recipe.losses)
         self._is_checked = self._is_held = False
+        self.shortcuts: dict[Any, Any] = {}  # see `one_batch`
         self._optimized: tuple[object, Any] = None, None
 
     def prepare(self, training: bool, form: Any, sample: Callable[[], list[Array]]) -> Runner:
@@ -105,6 +106,7 @@ class Objective:
         before = old.weights, old.trainable, old.penalties
         if before != (new.weights, new.trainable, new.penalties):
             self._optimized = None, None
+            self.shortcuts.clear()
             for runner in self._runners:
                 runner.forget()
 

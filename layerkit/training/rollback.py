@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from layerkit.core.parameter import Array, Parameter
 from layerkit.data.feed import Rows
 from layerkit.training.tally import Tally
 
+SMALL = 4096  # numbers
 LARGE_BYTES = 2**22
 SECONDS_PER_BYTE = 1e-8  # of training before a large copy is renewed, which takes a hundredth of it
 
@@ -24,6 +25,10 @@ class Snapshot:
         self.bytes = [values.view(np.uint8) for values in self.values]
         self.size = sum(map(len, self.bytes))
         self.saved: Array | None = None
+        # Many small arrays are quicker to join than to look at one by one.
+        floats = [values for values in self.values if values.dtype.kind == "f"]
+        self.small = [v.data for v in floats if v.size <= SMALL and v.dtype == np.float32]
+        self.large = [v for v in floats if v.size > SMALL or v.dtype != np.float32]
 
     def take(self) -> None:
         self.saved = np.concatenate(self.bytes, out=self.saved)  # new pages are slow to touch
@@ -32,9 +37,11 @@ class Snapshot:
         for values, old in zip(self.values, self._parts(), strict=True):
             values[...] = old
 
-    @np.errstate(all="ignore")
     def stayed_finite(self) -> bool:
-        if math.isfinite(sum(map(float, map(np.ndarray.dot, self.values, self.values)))):
+        total = 0.0
+        for values in np.frombuffer(b"".join(self.small), np.float32), *self.large:
+            total += float(np.vdot(values, values))
+        if math.isfinite(total):
             return True
         pairs = zip(self._parts(), self.values, strict=True)
         return all(is_finite(new) or not is_finite(old) for old, new in pairs)
@@ -62,38 +69,41 @@ class Rollback:
 
     def train(self, tally: Tally, rows: Rows, epoch: int | None) -> None:
         """Add the rows to the tally. After divergence, Ctrl-C or an error, undo their steps."""
-        steps = len(rows.order) * -(-rows.order.shape[1] // rows.size)
-        entries = tally.runner.journals(*rows) if self.is_large else {}
-        journals = {p: own for p, (own, count) in entries.items() if steps * count <= own.room}
-        snapshot = self._snapshot_without(journals.keys())
-        if journals or tally.copied[0] is not snapshot or time.monotonic() > tally.copied[1]:
-            snapshot.take()
-            lasts = SECONDS_PER_BYTE * (snapshot.size - LARGE_BYTES)
-            tally.copied = snapshot, time.monotonic() + lasts
-        for journal in journals.values():
-            journal.clear()
+        journals = self._keep_large(tally, rows) if self.is_large else ()
+        if not self.is_large:
+            self.snapshot.take()
         try:
             tally.add(rows)
-            touched = (each.table.take(each.touched(), 0) for each in journals.values())
-            if not (all(map(is_finite, (tally.sums[0], *touched))) and snapshot.stayed_finite()):
-                raise DivergenceError(advice(tally.sums[0], epoch))
+            is_sound = is_finite(tally.sums[0]) and self.snapshot.stayed_finite()
+            if not is_sound or (journals and not all(each.stayed_finite() for each in journals)):
+                raise DivergenceError(_advice(tally.sums[0], epoch))
         except BaseException:
-            snapshot.restore()
-            for journal in journals.values():
+            self.snapshot.restore()
+            for journal in journals:
                 journal.undo()
             raise
 
     def release(self) -> None:
         self.snapshot.saved = None
 
-    def _snapshot_without(self, left_out: Collection[Parameter]) -> Snapshot:
-        if left_out != self._left_out:
-            self._left_out = set(left_out)
-            self.snapshot = Snapshot([each for each in self.parameters if each not in left_out])
-        return self.snapshot
+    def _keep_large(self, tally: Tally, rows: Rows) -> list[Any]:
+        """Copy what no journal covers, unless a recent copy will do. Return the journals."""
+        steps = len(rows.order) * -(-rows.order.shape[1] // rows.size)
+        entries = tally.runner.journals(*rows).items()
+        journals = {table: own for table, (own, count) in entries if steps * count <= own.room}
+        if journals.keys() != self._left_out:
+            self._left_out = set(journals)
+            self.snapshot = Snapshot([each for each in self.parameters if each not in journals])
+        if tally.copied[0] is not self.snapshot or time.monotonic() >= tally.copied[1]:
+            self.snapshot.take()
+            lasts = 0 if journals else SECONDS_PER_BYTE * (self.snapshot.size - LARGE_BYTES)
+            tally.copied = self.snapshot, time.monotonic() + lasts
+        for journal in journals.values():
+            journal.clear()
+        return list(journals.values())
 
 
-def advice(losses: Array, first_epoch: int | None) -> str:
+def _advice(losses: Array, first_epoch: int | None) -> str:
     spoiled = np.flatnonzero(~np.isfinite(losses))
     what, offset = ("the loss", spoiled[0]) if len(spoiled) else ("a weight", len(losses) - 1)
     when = "on this batch" if first_epoch is None else f"in epoch {first_epoch + offset + 1}"

@@ -139,3 +139,26 @@ def test_the_program_does_not_grow_with_a_windows_taps(make):
         return model.explain(x, model(x), batch_size=2, stage="trace").count("\n")
 
     assert lines(1024) == lines(8)
+
+
+def test_plans_use_the_cores_that_there_are():
+    def step(w, v, x):
+        hidden = np.tanh(x @ w)
+        v -= hidden.T @ np.tanh(hidden @ v)
+        return [hidden.sum()]
+
+    loop = loop_for(
+        step, [np.zeros(shape, np.float32) for shape in [(1024, 1024)] * 2 + [(256, 1024)]]
+    )
+    for threads in 2, 8, 16:
+        assert make_plan(loop, AVX512, threads).speedup(threads) > 0.65 * threads
+
+
+def test_threads_are_timed_on_arm():
+    def step(w, x):
+        return [np.tanh(x @ w)]
+
+    plan = make_plan(loop_for(step, [np.zeros((128, 128), np.float32)] * 2), NEON)
+    pytest.importorskip("llvmlite.binding").initialize_all_targets()
+    pytest.importorskip("llvmlite.binding").initialize_all_asmprinters()
+    assert "cntvct_el0" in jit.assembly(write_module(plan), NEON).lower()

@@ -33,6 +33,15 @@ def dense(x, pick):
     return layers.Dense(pick(9, 70, 200), "tanh", **DOUBLE)(x)
 
 
+def pooled_or_normalized(x, pick):
+    stride = pick(1, 1, 2)
+    x = layers.Conv2D(pick(3, 16, 40), pick(2, 3), stride, pick("same", "valid"), **DOUBLE)(x)
+    x = pick(layers.BatchNormalization, layers.Identity)(**DOUBLE)(x)
+    x = layers.Activation(pick("relu", "tanh"), **DOUBLE)(x)
+    pool = pick(layers.MaxPooling2D, layers.MaxPooling2D, layers.AveragePooling2D)
+    return pool(*pick((2, 2), (2, 2), (3, 3), (3, 2), (2, 3)), pick("same", "valid"), **DOUBLE)(x)
+
+
 def drawn(seed):
     """Return a model and one batch for it."""
     rng = np.random.default_rng(seed)
@@ -42,18 +51,23 @@ def drawn(seed):
         return choices[rng.integers(len(choices))]
 
     rows, steps, width = pick(2, 7, 16, 33, 70), pick(17, 40, 65, 150), pick(3, 16, 40)
-    if pick(True, False):
+    stages = recurrent, recurrent, attention, convolution, dense
+    ends = layers.Flatten, layers.GlobalAveragePooling1D, layers.Identity
+    if not (kind := pick(0, 1, 2)):
+        stages, ends = (pooled_or_normalized,), (layers.Flatten, layers.GlobalAveragePooling2D)
+        data = rng.normal(size=(pick(5, 12), pick(64, 70), pick(64, 75), pick(1, 3)))
+        x = inputs = lk.Input(data.shape[1:], **DOUBLE)
+    elif kind == 1:
         data = rng.integers(0, 50, (rows, steps))
         inputs = lk.Input((steps,), dtype="int64")
         x = layers.Embedding(50, width, **DOUBLE)(inputs)
     else:
         data = rng.normal(size=(rows, steps, width))
         x = inputs = lk.Input((steps, width), **DOUBLE)
-    for _ in range(pick(1, 2, 3)):
-        x = pick(recurrent, recurrent, attention, convolution, dense)(x, pick)
-    ends = layers.Flatten, layers.GlobalAveragePooling1D, layers.Identity
+    for _ in range(pick(1, 2, 2 + bool(kind))):
+        x = pick(*stages)(x, pick)
     outputs = layers.Dense(pick(1, 30), **DOUBLE)(pick(*ends)(**DOUBLE)(x))
-    return lk.Model(inputs, outputs), data, rng.normal(size=(rows, *outputs.shape[1:]))
+    return lk.Model(inputs, outputs), data, rng.normal(size=(len(data), *outputs.shape[1:]))
 
 
 def outcome(seed, engine):
@@ -65,7 +79,7 @@ def outcome(seed, engine):
 def compare(seed):
     with pytest.MonkeyPatch.context() as patch:
         found = []
-        for threads in "1", "2", "5":
+        for threads in "1", "2", "5", "16":
             patch.setenv("LAYERKIT_NUM_THREADS", threads)
             found.append(outcome(seed, "native"))
             np.testing.assert_equal(found[-1], found[0])
@@ -124,3 +138,20 @@ def test_steps_that_could_be_mistaken_for_the_rows_change_no_result():
         found.append(model.get_weights())
     for ours, theirs in zip(*found, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("rows", "width", "units"), [(2100, 530, 500), (520, 2100, 515), (40, 700, 3000)]
+)
+def test_large_products_train_as_on_numpy(rows, width, units):
+    """Their weights stay in place, and their long sums are taken in passes."""
+    x, found = np.random.default_rng(0).normal(size=(2 * rows, width)), []
+    for engine in "numpy", "native":
+        lk.utils.set_random_seed(0)
+        stack = [layers.Dense(units, "tanh"), layers.Dense(width // 4), layers.Dense(2)]
+        model = lk.Sequential([lk.Input((width,)), *stack], dtype="float64")
+        model.compile(lk.optimizers.SGD(0.01, 0.9), "mse", engine=engine)
+        model.fit(x, x[:, :2], rows, verbose=0)
+        found.append([*model.get_weights(), model.predict(x[:100])])
+    for ours, theirs in zip(*found, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-11)

@@ -12,12 +12,12 @@ from layerkit.program.program import DType
 BOOL = np.dtype(bool)
 HALVES = "<32 x bfloat>"
 
-# Instructions for floats, signed integers, unsigned integers and booleans. "contract" lets a
-# product and a sum become one multiply-add. No other freedom is given: NaN and infinity hold.
+# Instructions for floats, signed integers, unsigned integers and booleans. LLVM is given no
+# freedom with floats, so a result does not depend on how its loop was cut or unrolled.
 BINARY = {
-    "add": ("fadd contract", "add", "add", "or"),
-    "subtract": ("fsub contract", "sub", "sub", "xor"),
-    "multiply": ("fmul contract", "mul", "mul", "and"),
+    "add": ("fadd", "add", "add", "or"),
+    "subtract": ("fsub", "sub", "sub", "xor"),
+    "multiply": ("fmul", "mul", "mul", "and"),
     "divide": ("fdiv",),
     "bitwise_and": ("", "and", "and", "and"),
     "bitwise_or": ("", "or", "or", "or"),
@@ -128,6 +128,13 @@ class Arithmetic:
         quotient, remainder = self._divide_down(dtype, *args)
         return {"floor_divide": quotient, "remainder": remainder}[op]
 
+    def multiply_add(self, dtype: DType, a: str, b: str, added: str) -> str:
+        """a * b + added, in one rounding if the processor has that instruction."""
+        kind = self.type(dtype)
+        return self.function.value(
+            f"call {kind} @llvm.fmuladd({kind} {a}, {kind} {b}, {kind} {added})"
+        )
+
     def convert(self, a: str, old: DType, new: DType) -> str:
         if new.kind == "b":
             return self.apply("not_equal", old, a, self.literal(0, old))
@@ -187,9 +194,9 @@ class Arithmetic:
         )
         root = value(f"fmul {kind} {x}, {inverse}")
         one = self.literal(1, dtype)
-        error = self.apply("subtract", dtype, one, self.apply("multiply", dtype, root, inverse))
+        error = self.multiply_add(dtype, self.apply("negative", dtype, root), inverse, one)
         slope = value(f"fmul {kind} {root}, {self.literal(0.5, dtype)}")
-        refined = self.apply("add", dtype, root, self.apply("multiply", dtype, error, slope))
+        refined = self.multiply_add(dtype, error, slope, root)
         # 0 and infinity give NaN above, and are their own roots.
         own_root = value(f"fcmp ueq {kind} {root}, zeroinitializer")
         own_root = self.apply(

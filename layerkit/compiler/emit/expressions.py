@@ -1,6 +1,8 @@
 """Evaluates a kernel's expressions at one point of its loops: addresses, loads and stores."""
 
+from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -57,11 +59,20 @@ def locate(
     return moving, constant
 
 
+def _steps(roots: tuple[Node, ...]) -> list[tuple[Node, int | None]]:
+    """Each node in order, with which of its arguments is a product that only it uses, if any."""
+    nodes = in_order(roots)
+    uses = Counter(arg for node in nodes for arg in node.args) + Counter(roots)
+    private = {n for n in nodes if n.op == "multiply" and n.dtype.kind == "f" and uses[n] == 1}
+    return [(n, next((k for k, arg in enumerate(n.args) if arg in private), None)) for n in nodes]
+
+
 class Expressions:
     def __init__(self, function: Function, pointers: dict[Buffer, str], vectors: Vectors) -> None:
         self.function = function
         self.pointers = pointers
         self.vectors = vectors
+        self._steps = cache(_steps)
         self.joins: str | None = None  # if this is true, a store combines with what is there
 
     def arithmetic(self, lanes: Lanes) -> Arithmetic:
@@ -72,9 +83,19 @@ class Expressions:
     ) -> list[str]:
         arithmetic = self.arithmetic(lanes)
         values: dict[Node, str] = {}
-        for node in in_order(roots):
+        for node, product in self._steps(tuple(roots)):
             args = [values[arg] for arg in node.args]
             match node.op:
+                case "add" | "subtract" if product is not None:
+                    (a, b), other = (
+                        map(values.__getitem__, node.args[product].args),
+                        args[1 - product],
+                    )
+                    if node.op == "subtract" and product:
+                        a = arithmetic.apply("negative", node.dtype, a)
+                    elif node.op == "subtract":
+                        other = arithmetic.apply("negative", node.dtype, other)
+                    value = arithmetic.multiply_add(node.dtype, a, b, other)
                 case "reduced":
                     value = reduced
                 case "constant":

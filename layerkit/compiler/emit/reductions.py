@@ -182,5 +182,8 @@ class ReductionWriter:
         )
         if self.term.op == "pair_product":
             return arithmetic.add_pairs(total, *evaluate(self.term.args, point, lanes))
+        if (self.kernel.combine, self.term.op, self.term.dtype.kind) == ("add", "multiply", "f"):
+            a, b = evaluate(self.term.args, point, lanes)
+            return arithmetic.multiply_add(self.term.dtype, a, b, total)
         (term,) = evaluate([self.term], point, lanes)
         return arithmetic.apply(self.kernel.combine, self.term.dtype, total, term)

@@ -48,7 +48,9 @@ def team_if_faster(function: Function, plan: Plan) -> Iterator[str]:
     if not plan.threaded or plan.cycles > SURE_GAIN_CYCLES:
         yield team
         return
-    clock = f"call i64 @llvm.read{'cycle' if plan.target.is_x86 else 'steady'}counter()"
+    # On AArch64, LLVM's own counters are always 0, or are closed to programs.
+    timer = 'call i64 @llvm.read_volatile_register.i64(metadata !{!"cntvct_el0"})'
+    clock = timer if plan.target.is_arm else "call i64 @llvm.readcyclecounter()"
     trial, count = 2 + int(TRIAL_CYCLES / plan.cycles), read(function, Slot.STEPS_TIMED)
     turn = value(f"urem i64 {count}, {trial * TRIALS_APART}")
     alone, with_team = read(function, Slot.TIME_ALONE), read(function, Slot.TIME_WITH_TEAM)

@@ -15,7 +15,7 @@ import numpy as np
 from layerkit.compiler.emit import team
 from layerkit.core.parameter import Array, aligned_zeros
 
-MOST_BY_DEFAULT = 8  # a step seldom has more tasks than this
+MOST_BY_DEFAULT = 16  # a step seldom has more tasks than this
 
 Serve = Callable[[int, int], None]
 

@@ -24,7 +24,7 @@ from layerkit.compiler.schedule.layout import padded_layout
 from layerkit.compiler.schedule.rows import even_block, suits_tasks
 from layerkit.compiler.target import CACHE_BYTES, Vectors
 from layerkit.program.indexing import compose, identity, picking
-from layerkit.program.program import Node
+from layerkit.program.program import Node, rewrite
 
 BLOCK = 256
 LONG_SUM = 4 * BLOCK
@@ -52,8 +52,27 @@ def cut_long_sums(kernels: list[Kernel], axes: dict[Kernel, int], task: int | No
                 blocks = blocks._replace(run=-(-extent // (2 * blocks.length)))
             result += _in_blocks(kernel, blocks)
         else:
-            result.append(kernel)
+            result += _in_passes(kernel)
     return result
+
+
+def _in_passes(whole: Kernel) -> list[Kernel]:
+    """A large result has no room for blocks' sums. It gathers one long sum in several passes."""
+    shape = whole.extents[: whole.rank]
+    if whole.steps or not whole.term or math.prod(shape) <= LARGEST_BLOCKED_RESULT:
+        return [whole]
+    looks_up = any(access.lookup for access in whole.store_loads)  # perhaps by the sum
+    if looks_up or math.prod(whole.extents[whole.rank :]) <= 2 * LONG_SUM:
+        return [whole]
+    sums, here = Buffer(shape, whole.term.dtype, in_c_order(shape)), identity(whole.rank)
+    store = Store(Access(sums, here), Node("reduced", (), (), sums.dtype))
+    first = Kernel(whole.extents, whole.rank, [store], whole.term, whole.combine)
+    first.passes = _passes(first, None, 4 * PASS)
+    total = load(Access(sums, here))
+    roots = [store.value for store in whole.stores]
+    values = rewrite(roots, lambda old, args: total if old.op == "reduced" else old.with_args(args))
+    stores = [old._replace(value=new) for old, new in zip(whole.stores, values, strict=True)]
+    return [first, Kernel(shape, whole.rank, stores)]
 
 
 def unfolded(kernels: list[Kernel], vectors: Vectors) -> list[Kernel]:
@@ -91,12 +110,12 @@ def _blocks_for(kernel: Kernel, rows: int | None, task: int | None) -> Blocks | 
     return Blocks(kernel.rank, BLOCK if summed[0] >= LONG_SUM else even_block(summed[0]))
 
 
-def _passes(kernel: Kernel, blocks: Blocks) -> Cut | None:
+def _passes(kernel: Kernel, blocks: Blocks | None, most: int = PASS) -> Cut | None:
     terms = 1
     for axis in reversed(range(kernel.rank, len(kernel.extents))):
-        length = blocks.length if axis == blocks.axis else kernel.extents[axis]
-        if terms * length > 2 * PASS:
-            return Cut(axis, -(-length // -(-terms * length // PASS)))
+        length = blocks.length if blocks and axis == blocks.axis else kernel.extents[axis]
+        if terms * length > 2 * most:
+            return Cut(axis, -(-length // -(-terms * length // most)))
         terms *= length
     return None
 

@@ -1,11 +1,12 @@
 """Cut the step into phases, and phases into tasks that need no word from each other.
 
 A task runs a chain of kernels on one stretch of an axis, such as 256 rows of the batch. Its values
-stay in cache from one kernel to the next, and threads can take tasks in any order. Nothing here
-depends on the number of threads, so neither do the results.
+stay in cache from one kernel to the next, and threads can take tasks in any order. No cut that is
+chosen here changes the order of a sum, so results do not depend on the number of threads.
 """
 
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -52,9 +53,14 @@ class Phase:
         """This many tasks in a row go to one thread, because they add to the same sums."""
         return max((kernel.blocks.run for kernel in self.kernels if kernel.blocks), default=1)
 
+    def busiest_share(self, threads: int) -> float:
+        """The most of the work that falls to one thread."""
+        turns = -(-self.tasks // (self.run * threads))
+        return min(turns * self.run * self.chunk / self.extent, 1)
 
-def plan_phases(kernels: list[Kernel], vectors: Vectors) -> list[Phase]:
-    return _Planner(kernels, vectors).plan()
+
+def plan_phases(kernels: list[Kernel], vectors: Vectors, threads: int) -> list[Phase]:
+    return _Planner(kernels, vectors, threads).plan()
 
 
 def conflicts(first: Kernel, second: Kernel) -> Iterator[tuple[Access, Access]]:
@@ -103,8 +109,8 @@ def _is_on_demand(kernel: Kernel) -> bool:
 
 
 class _Planner:
-    def __init__(self, kernels: list[Kernel], vectors: Vectors) -> None:
-        self.vectors = vectors
+    def __init__(self, kernels: list[Kernel], vectors: Vectors, threads: int) -> None:
+        self.vectors, self.threads = vectors, threads
         self.cycles = sum(kernel.tiling.cycles for kernel in kernels)
         # Buffers that bring values from the step before, such as weights.
         self.lasting, made = set[Buffer](), set[Buffer]()
@@ -226,7 +232,7 @@ class _Planner:
         heaviest = max(best.kernels, key=lambda kernel: kernel.tiling.cycles)
         rivals = (self._grow(heaviest, axis, chunk) for axis, chunk in self._cuts(heaviest))
         must_split = first.blocks or best.extent >= LONG_SUM
-        if not must_split and any(self._gain(rival) > self._gain(best) for rival in rivals):
+        if not first.blocks and any(self._gain(rival) > self._gain(best) for rival in rivals):
             best.kernels = best.kernels[: max(best.kernels.index(heaviest), 1)]
             best.split = {kernel: best.split[kernel] for kernel in best.kernels}
         best.threaded = self.cycles >= LEAST_SHARED_CYCLES and self._gain(best) > 0
@@ -241,10 +247,12 @@ class _Planner:
         panel = self.vectors.panel
         for axis in kernel.splittable:
             extent = kernel.extents[axis]
-            chunks = {panel * -(-extent // (panel * tasks)) for tasks in (2, MOST_TASKS)}
-            chunks |= {-(-extent // tasks) for tasks in (2, MOST_TASKS)}
+            counts = {2, MOST_TASKS} if extent < LONG_SUM else set()
+            counts |= {self.threads} if extent < BLOCK * self.threads else set()
+            chunks = {panel * -(-extent // (panel * tasks)) for tasks in counts}
+            chunks |= {-(-extent // tasks) for tasks in counts}
+            chunks |= {BLOCK, BLOCK * max(extent // BLOCK**2, 1)} if extent >= LONG_SUM else set()
             blocks = self.block_lengths[extent]
-            chunks = chunks if extent < LONG_SUM else {BLOCK, BLOCK * max(extent // BLOCK**2, 1)}
             if kernel.reads and _is_on_demand(kernel):
                 chunks |= {panel, 2 * panel}
             for chunk in sorted(blocks | chunks, reverse=True):
@@ -277,14 +285,13 @@ class _Planner:
         return phase
 
     def _gain(self, phase: Phase) -> float:
-        """The cycles that a second core would save, less what it takes to get the data there."""
-        busiest = min(-(-phase.tasks // 2) * phase.chunk / phase.extent, 1)
-        saved = (1 - busiest) * sum(kernel.tiling.cycles for kernel in phase.kernels)
+        """The cycles that more cores would save, less what it takes to get the data there."""
+        saved = (1 - phase.busiest_share(self.threads)) * sum(
+            kernel.tiling.cycles for kernel in phase.kernels
+        )
         made_here = {access.buffer for kernel in phase.kernels for access in kernel.writes}
         moved = {
-            access.buffer: self._bytes_moved(
-                access, axis, 2 if axis == kernel.tiling.lane else phase.tasks
-            )
+            access.buffer: self._bytes_moved(access, axis, self._readings(kernel, access, phase))
             for kernel, axis in phase.split.items()
             for access in kernel.reads
             if not access.lookup
@@ -295,7 +302,21 @@ class _Planner:
         kept_bytes = sum(buffer.bytes for buffer in kept - self.lasting)
         spilled = max(kept_bytes - phase.tasks * CACHE_BYTES, 0)
         traffic = (sum(moved.values()) + spilled) / BYTES_PER_CYCLE
-        return saved - traffic - HANDOVER_CYCLES - TASK_CYCLES * phase.tasks
+        cores = min(self.threads, phase.tasks)  # which fetch, and take their tasks, side by side
+        return (
+            saved
+            - HANDOVER_CYCLES * math.log2(cores)
+            - (traffic + TASK_CYCLES * phase.tasks) * 2 / cores
+        )
+
+    def _readings(self, kernel: Kernel, access: Access, phase: Phase) -> int:
+        """How often an operand comes from afar, if the tasks do not share it out."""
+        if phase.split[kernel] != kernel.tiling.lane:
+            return phase.tasks
+        # Each panel reads it, however they are dealt. That is free only from the shared cache.
+        return (
+            -(-phase.extent // self.vectors.panel) if access.buffer.bytes > 8 * CACHE_BYTES else 2
+        )
 
     def _bytes_moved(self, access: Access, axis: int, tasks: int) -> float:
         buffer = access.buffer

@@ -9,7 +9,7 @@ from layerkit.compiler.schedule.kernels import Buffer
 from layerkit.compiler.schedule.layout import lay_out
 from layerkit.compiler.schedule.memory import Arena, plan_memory
 from layerkit.compiler.schedule.pairs import in_pairs
-from layerkit.compiler.schedule.phases import Phase, plan_phases
+from layerkit.compiler.schedule.phases import HANDOVER_CYCLES, Phase, plan_phases
 from layerkit.compiler.schedule.prefetch import Prefetch, plan_prefetch
 from layerkit.compiler.schedule.recompute import recompute_in_tasks
 from layerkit.compiler.schedule.rows import row_axes, rows_in_a_task
@@ -39,6 +39,17 @@ class Plan:
         """An estimate for one step on one core."""
         return sum(kernel.tiling.cycles for phase in self.phases for kernel in phase.kernels)
 
+    def speedup(self, threads: int) -> float:
+        """An estimate of what these threads gain on a step, if data moved between them at once."""
+        shared = (phase for phase in self.phases if phase.threaded)
+        saved = sum(
+            (1 - phase.busiest_share(threads))
+            * sum(kernel.tiling.cycles for kernel in phase.kernels)
+            - HANDOVER_CYCLES
+            for phase in shared
+        )
+        return self.cycles / (self.cycles - saved)
+
     def __str__(self) -> str:
         names: dict[Buffer, str] = {}
         lines = []
@@ -59,6 +70,7 @@ class Plan:
 
 def make_plan(loop: Loop, target: Target, threads: int = 2) -> Plan:
     program, ports, rows, many_steps = loop
+    threads = max(threads, 2)  # so that one thread and two share their code
     squeezed_ports = [
         port._replace(
             strides=tuple(s for s, n in zip(port.strides, node.shape, strict=True) if n > 1)
@@ -76,12 +88,14 @@ def make_plan(loop: Loop, target: Target, threads: int = 2) -> Plan:
     task = rows_in_a_task(axes)
     before, step, after = lay_out(cut_long_sums(kernels, axes, task), vectors, many_steps, task)
     step = unfolded(step, vectors) if threads > 2 else step
-    phases = recompute_in_tasks(share_windows(plan_phases(step, vectors), vectors), before + after)
+    phases = recompute_in_tasks(
+        share_windows(plan_phases(step, vectors, threads), vectors), before + after
+    )
     arena = plan_memory(phases, before + after, vectors)
     return Plan(
-        plan_phases(before, vectors),
+        plan_phases(before, vectors, threads),
         phases,
-        plan_phases(after, vectors),
+        plan_phases(after, vectors, threads),
         arena,
         plan_prefetch(step, rows),
         rows,

@@ -45,7 +45,8 @@ def _take_in(loop: Phase, others: Iterable[Phase], is_before: bool, vectors: Vec
             phase.kernels.remove(kernel)
             loop.kernels.insert(0 if is_before else len(loop.kernels), kernel)
             loop.split[kernel] = phase.split.pop(kernel)
-            kernel.window, kernel.passes, loop.window = cut, None, window
+            kernel.window, loop.window = cut, window
+            kernel.passes = None if kernel.blocks else kernel.passes
             kernel.tiling = retiled(kernel, vectors)
 
 
