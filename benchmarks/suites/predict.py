@@ -69,17 +69,15 @@ def time_theirs(spec, rows):
     np.testing.assert_allclose(found, model(x[:3]), atol=1e-4)
     chunks = [size for size in (32, 256, 2048) if size < rows] + [0] * (x.size < 2e6)
     forms = [
-        partial(predict, data)
+        (predict, data)
         for file, data in ((ours, x), (onnx_runtime.from_pytorch(module, theirs), theirs))
         for predict in onnx_runtime.predictors(file, chunks)
     ]
     if rows > 1:  # a trial on some of the rows picks the finalists
-        part = max(rows // 8, 4096)
-        trials = {
-            form: min(seconds(form.func, form.args[0][:part]) for _ in "12") for form in forms
-        }
-        forms = sorted(forms, key=trials.get)[:2]
-    return min(seconds_per_call(form, duration=0.2) for form in forms)
+        part = max(rows // 8, min(rows, 512))
+        forms.sort(key=lambda form: min(seconds(form[0], form[1][:part]) for _ in range(2)))
+        del forms[2:]
+    return min(seconds_per_call(partial(*form), duration=0.2) for form in forms)
 
 
 def run(arguments):

@@ -107,6 +107,9 @@ def _blocks_for(kernel: Kernel, rows: int | None, task: int | None) -> Blocks | 
         return Blocks(rows, task) if task < kernel.extents[rows] else None
     if task and rows is not None and suits_tasks(kernel, rows, task):
         return None
+    is_over_rows = rows is not None and rows >= kernel.rank
+    if not is_over_rows and math.prod(summed) <= 2 * LONG_SUM and results >= 64 * BLOCK:
+        return None  # it fits in cache, and has results enough to share out
     return Blocks(kernel.rank, BLOCK if summed[0] >= LONG_SUM else even_block(summed[0]))
 
 

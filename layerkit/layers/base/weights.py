@@ -75,7 +75,12 @@ class Weighted(Configurable):
 
     def _share_policy(self, layers: Iterable[Weighted]) -> None:
         for layer in layers:
-            if layer._dtype is None:
+            if layer._dtype is None and layer._is_mixed != self._is_mixed:
+                if layer._has_run:
+                    raise ValueError(
+                        f"'{layer.name}' has already run in {layer.dtype_policy}, so it cannot "
+                        f"join a {self.dtype_policy} model. Make it anew, and copy its weights."
+                    )
                 layer._is_mixed = self._is_mixed
 
     def _adopt_parts(self, earlier: Collection[Weighted]) -> None:

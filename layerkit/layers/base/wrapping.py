@@ -76,6 +76,13 @@ def own_backward(layer: Any, owner: type | None = None) -> Method | None:
     return None if getattr(method, "__func__", None) is derived_backward else method
 
 
+def _newly_rounded(layer: Any, products: str) -> str | None:
+    """Return what this layer rounds, unless that is in force already."""
+    # A policy cannot change once the layer has run, so a recording needs no guard for it.
+    own = products if object.__getattribute__(layer, "__dict__").get("_is_mixed") else "none"
+    return None if ROUNDED.get() in (own, "never") else own
+
+
 def _pushing(forward: Method, owner: Any, squashing: Method | None, reshapes: bool) -> Method:
     may_derive, composes = owner.backward is derived_backward, "_composes" in vars(owner)
     takes_training = parameters_of(forward).takes_training
@@ -88,7 +95,7 @@ def _pushing(forward: Method, owner: Any, squashing: Method | None, reshapes: bo
         return masking.run(layer, method, takes, args, options)
 
     def followed(layer: Any, /, *args: Any, **options: Any) -> Any:
-        if ROUNDED.get() not in (products := "all" if layer._is_mixed else "none", "never"):
+        if products := _newly_rounded(layer, "all"):
             return rounding(products, followed, layer, *args, **options)
         if masking.concerns(layer):
             y = masked(layer, *args, **options)
@@ -121,7 +128,7 @@ def _pushing(forward: Method, owner: Any, squashing: Method | None, reshapes: bo
             backward = None if composes else own_backward(layer, owner)
             bound = MethodType(push if backward else followed, layer)
             return tape.apply(layer, bound, backward, args, options)
-        if ROUNDED.get() not in (products := "einsum" if layer._is_mixed else "none", "never"):
+        if products := _newly_rounded(layer, "einsum"):
             return rounding(products, push, layer, *args, **options)
         is_derived = may_derive and own_backward(layer, owner) is None
         method = derived if is_derived else seen(forward) if takes_training else modeless
@@ -149,7 +156,7 @@ def _popping(backward: Method, owner: Any, squashing: Method | None, reshapes: b
             with Tape(releases=False) as tape:
                 tape.calls = [getattr(layer, "_last_call", None) or Call(layer)]
                 return pop(layer, *args, **options)
-        if ROUNDED.get() not in (products := "einsum" if layer._is_mixed else "none", "never"):
+        if products := _newly_rounded(layer, "einsum"):
             return rounding(products, pop, layer, *args, **options)
         known = tape.logits.gradient_behind(args[0]) if squashing and args else None
         call, calls = None, tape.calls
