@@ -80,12 +80,17 @@ def summing(step: Program, strides: Sequence[Shape], many_steps: bool, unsummed:
 
 
 def collecting(step: Program, strides: Sequence[Shape], many_steps: bool) -> Loop:
-    """Take consecutive batches, and write each result's rows to an output."""
+    """Take consecutive batches, and write each result's rows to an output.
+
+    With `many_steps`, the flag also reports data that is not finite, which spares a pass over it.
+    """
     state, batch = step.inputs[: -len(strides)], step.inputs[-len(strides) :]
     rows = batch[0].shape[0]
 
     def body(arrays: list[Any]) -> list[Any]:
         *data, flag = arrays[len(state) :]
+        for array in data[: len(batch) * many_steps]:
+            flag |= array.dtype.kind == "f" and (~np.isfinite(array)).any()
         results = _call(step, arrays[: len(state)], data[: len(batch)], flag)
         for output, result in zip(data[len(batch) :], results, strict=True):
             output[...] = result

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -54,6 +55,12 @@ class InputReader:
         arrays = self.arrange(x, what)
         self.check(arrays, what)
         return arrays
+
+    def read_for_later(self, x: Array) -> tuple[list[Array], Callable[[], None] | None]:
+        """Return the arrays and, if only finiteness is left to check, the function that does."""
+        if self.lookups or x.dtype != self.dtype:
+            return self.read(x), None
+        return (arrays := self.arrange(x)), partial(self.check, arrays)
 
     def arrange(self, x: Any, what: str = "x") -> list[Array]:
         """Return an array of the right shape for each input, without looking at the values."""

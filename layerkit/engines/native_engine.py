@@ -35,6 +35,7 @@ class Code(NamedTuple):
     state: list[Array]
     idle_frames: list[Frame]
     journals: Entries
+    finds_nan: bool  # in the data, and without harm to any state
 
 
 Part = tuple[Code, int, int]  # with a number of steps, and a first row
@@ -67,8 +68,9 @@ def code_for(
                 recording.executables[form] = _compiled(step, given, many_steps, unsummed), []
         executable, idle_frames = recording.executables[form]
         state = [*settings, *(parameter.array for parameter in recording.parameters)]
+        finds_nan = many_steps and unsummed is None and not recording.keeps_state
         recording.codes[form] = Code(
-            executable, recording.rows, step.results, state, idle_frames, journals
+            executable, recording.rows, step.results, state, idle_frames, journals, finds_nan
         )
     return recording.codes[form]  # type: ignore[no-any-return]
 
@@ -163,6 +165,17 @@ def collect(parts: list[Part], data: Sequence[Array]) -> list[Array]:
             arrays += [output[rows] for output in outputs]
             _run([(code, len(arrays[0]) // code.rows, 0)], arrays)
     return outputs
+
+
+def collect_or_check(
+    parts: list[Part], data: Sequence[Array], check: Callable[[], None]
+) -> list[Array]:
+    try:
+        return collect(parts, data)
+    except IndexError as error:  # the flag does not say what it has found
+        found = error
+    check()
+    raise found
 
 
 def shortcut(

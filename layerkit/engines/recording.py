@@ -47,6 +47,12 @@ class Recording:
     def rows(self) -> int:
         return self.program.inputs[-1].shape[0]
 
+    @property
+    def keeps_state(self) -> bool:
+        """Whether each batch changes a parameter."""
+        pairs = zip(self.program.inputs[: len(self.parameters)], self.program.updates, strict=False)
+        return any(old is not new for old, new in pairs)
+
     @cached_property
     def general(self) -> tuple[Program, list[Array], Entries]:
         """The program to compile, the arrays that come before the parameters, and its journals."""

@@ -132,19 +132,31 @@ class Runner:
             return recording.guards.hold, *self._native.aimed(code, data)
         return None
 
-    def collect(self, data: Sequence[Array], size: int) -> list[Array]:
-        """Run the step on all rows in order, and join each of its results along the rows."""
+    def collect(
+        self, data: Sequence[Array], size: int, check: Callable[[], None] | None = None
+    ) -> list[Array]:
+        """Run the step on all rows in order, and join each of its results along the rows.
+
+        Args:
+            check: Refuses data that is not finite. It is left out if machine code finds none.
+        """
         key: Hashable = size
         for array in data:
             key = key, array.shape, array.dtype
-        shortcut = self._shortcuts.get(key)
+        shortcut = None if check else self._shortcuts.get(key)
         if shortcut is None or (results := shortcut(data)) is None:
             rows, account = len(data[0]), self.accounts.of(form_of(data), ANY_ROWS)
             self._pay_in(account, rows % size or size, -(-rows // size), rows, True)
-            if self._lengths.vary and (step := self._padding(data, rows, size, True)):
+            step = self._padding(data, rows, size, True) if self._lengths.vary else None
+            parts, holds = ([], None) if step else self._collecting(account, data, size)
+            if check and parts and all(code.finds_nan for code, _, _ in parts):
+                self.engine = "native"
+                return self._native.collect_or_check(parts, data, check)  # type: ignore[no-any-return]
+            if check:
+                check()
+            if step:
                 self.engine = "native"
                 return numpy_engine.collect(step, data, size)
-            parts, holds = self._collecting(account, data, size)
             if not parts:
                 return self._on_numpy(numpy_engine.collect, data, size)
             if len(self._shortcuts) >= MOST_SHAPES:

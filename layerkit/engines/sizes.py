@@ -25,8 +25,8 @@ def parts_for(
     steps, rest = divmod(rows, batch_size)
     wanted = [part for part in [(batch_size, steps, 0), (rest, 1, rows - rest)] if all(part[:2])]
     asked = [(found, count, first) for size, count, first in wanted if (found := recording(size))]
-    if asked and len(asked) == len(wanted) and _keeps_state(asked[0][0]):
-        return asked
+    if asked and len(asked) == len(wanted) and asked[0][0].keeps_state:
+        return asked  # the state may fit no other number of rows
     if len(asked) < len(wanted) or rows == 1 or not (probe := recording(PROBE_ROWS)):
         return asked * (rows == 1)
     size = next(n for n in STANDARD_SIZES if n <= max(min(rows, _most_rows(probe.program)), 1))
@@ -38,13 +38,6 @@ def parts_for(
         return asked
     # The last batch overlaps the one before it, and writes the same numbers again.
     return [(standard, rows // size, 0), (standard, 1, rows - size)][: 1 + bool(rows % size)]
-
-
-def _keeps_state(recording: Recording) -> bool:
-    """Each batch then changes the next, and the state may fit no other number of rows."""
-    program, count = recording.program, len(recording.parameters)
-    pairs = zip(program.inputs[:count], program.updates, strict=False)
-    return any(old is not new for old, new in pairs)
 
 
 @functools.lru_cache(maxsize=512)

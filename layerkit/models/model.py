@@ -181,10 +181,14 @@ class Model(Compiled):
             outputs = predictor.predict_stream(source)
         else:
             predictor = self._predictor or self._predictor_for(x)
-            arrays, size = predictor.reader.read(x), predictor.roomy_batch
+            reader, size, check = predictor.reader, predictor.roomy_batch, None
+            if type(x) is np.ndarray and x.size > checks.CHUNK_ELEMENTS and steps is None:
+                arrays, check = reader.read_for_later(x)
+            else:
+                arrays = reader.read(x)
             if batch_size is not None or steps is not None:
                 arrays, size = arguments.first_batches(arrays, batch_size, steps)
-            outputs = predictor.runner.collect(arrays, size)
+            outputs = predictor.runner.collect(arrays, size, check)
         self.engine = predictor.runner.engine
         return predictor.outputs.pack(outputs)
 

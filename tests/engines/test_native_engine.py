@@ -346,3 +346,16 @@ except lk.CompileError as error:
     assert done.stdout.startswith("numpy True numpy\nThe native engine is not available"), (
         done.stderr
     )
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_many_rows_are_checked_for_values_that_a_layer_would_hide(bad, engine):
+    model = lk.Sequential([lk.Input((70,)), lk.layers.Dense(3, "tanh")])
+    model.compile("sgd", "mse", engine=engine)
+    x = np.ones((5000, 70), np.float32)
+    np.testing.assert_allclose(model.predict(x), model(x), atol=1e-5)
+    for row in 0, 2500, 4999:
+        x[row, 69] = bad
+        with pytest.raises(ValueError, match=f"in row {row}, column 69"):
+            model.predict(x)
+        x[row] = 1

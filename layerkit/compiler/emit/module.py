@@ -16,7 +16,7 @@ from layerkit.compiler.emit.transpose import transpose_function
 from layerkit.compiler.schedule.kernels import Buffer, Kernel, Steps
 from layerkit.compiler.schedule.phases import Phase
 from layerkit.compiler.schedule.plan import Plan
-from layerkit.compiler.schedule.prefetch import Prefetch
+from layerkit.compiler.schedule.prefetch import Prefetch, lines_per_row
 from layerkit.core.parameter import CACHE_LINE
 from layerkit.program.indexing import identity
 
@@ -157,25 +157,33 @@ class _ModuleWriter:
 
     def _prefetch(self, prefetch: Prefetch, phase: Phase, tiles: int) -> str:
         """The function that asks for one tile's share of the next step's rows."""
-        function, table, per_row = Function(), prefetch.table, prefetch.lines_per_row
-        total = self.plan.rows * per_row
-        each_needs_all = any(table in k.buffers and k not in phase.split for k in phase.kernels)
-        share = -(-total // (tiles if each_needs_all else tiles * phase.tasks))
-        earlier_tiles = 0 if each_needs_all else function.times("%task", tiles)
-        first = function.times(function.add(earlier_tiles, "%tile"), share)
-        order = function.offset(
-            self._pointer(function, prefetch.order, phase), "i64", read(function, Slot.AHEAD)
-        )
-        start = self._pointer(function, table, phase)
-        stop = function.least(function.add(first, share), total)
-        for line in function.loop(first, stop, may_be_empty=True):
-            position = function.offset(order, "i64", function.value(f"udiv i64 {line}, {per_row}"))
-            row = function.value(f"load i64, ptr {position}")
-            place = function.add(
-                function.times(row, table.layout.strides[0] * table.dtype.itemsize),
-                function.times(function.value(f"urem i64 {line}, {per_row}"), CACHE_LINE),
+        function, rows = Function(), self.plan.rows
+        ahead = read(function, Slot.AHEAD)
+        for table in prefetch.tables:
+            row_bytes, per_row = (
+                table.layout.strides[0] * table.dtype.itemsize,
+                lines_per_row(table),
             )
-            function.prefetch(function.offset(start, "i8", place), level=2)
+            total = rows * per_row if prefetch.order else table.bytes // CACHE_LINE
+            each_needs_all = any(table in k.buffers and k not in phase.split for k in phase.kernels)
+            share = -(-total // (tiles if each_needs_all else tiles * phase.tasks))
+            earlier_tiles = 0 if each_needs_all else function.times("%task", tiles)
+            first = function.times(function.add(earlier_tiles, "%tile"), share)
+            start, stop = (
+                self._pointer(function, table, phase),
+                function.least(function.add(first, share), total),
+            )
+            order = prefetch.order and self._pointer(function, prefetch.order, phase)
+            for line in function.loop(first, stop, may_be_empty=True):
+                row, within = ahead, line
+                if order:
+                    number = function.add(ahead, function.value(f"udiv i64 {line}, {per_row}"))
+                    row = function.value(f"load i64, ptr {function.offset(order, 'i64', number)}")
+                    within = function.value(f"urem i64 {line}, {per_row}")
+                place = function.add(
+                    function.times(row, row_bytes), function.times(within, CACHE_LINE)
+                )
+                function.prefetch(function.offset(start, "i8", place), level=2)
         return f"(ptr %frame, i64 %task, i64 %tile) #0 {function.text()}"
 
     def _pointer(self, function: Function, buffer: Buffer, phase: Phase) -> str:
