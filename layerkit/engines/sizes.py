@@ -8,10 +8,11 @@ from layerkit.program.program import Program
 from layerkit.program.rows import batch_axes, same_arithmetic
 
 # Where rows do not affect each other, these batch sizes serve every row count.
-STANDARD_SIZES = (1024, 64, 8, 1)
+STANDARD_SIZES = (1024, 256, 64, 16, 8, 1)
+FOR_LARGE_MODELS = {256, 16}  # for a small one they would not repay compiling
 PROBE_ROWS = 251  # a batch size that is unlikely to equal any other length in a model
 MOST_VALUES = 2**24  # in any one array that a batch stores
-MOST_WORK = 2**31  # operations, so that Ctrl-C does not wait long for a batch
+MOST_WORK = 2**33  # operations, so that Ctrl-C does not wait long for a batch
 
 
 def parts_for(
@@ -29,7 +30,9 @@ def parts_for(
         return asked  # the state may fit no other number of rows
     if len(asked) < len(wanted) or rows == 1 or not (probe := recording(PROBE_ROWS)):
         return asked * (rows == 1)
-    size = next(n for n in STANDARD_SIZES if n <= max(min(rows, _most_rows(probe.program)), 1))
+    most = _most_rows(probe.program)
+    sizes = (n for n in STANDARD_SIZES if n not in FOR_LARGE_MODELS or most < 4 * STANDARD_SIZES[0])
+    size = next(n for n in sizes if n <= max(min(rows, most), 1))
     if not (standard := recording(size)) or not (several := recording(max(size, 2))):
         return []
     # Code may also branch on the number of rows, which only its recordings can show.
