@@ -9,9 +9,11 @@ from benchmarks.suites import (
     auto,
     busy,
     cluster,
+    compiling,
     convolution,
     cores,
     derived,
+    embeddings,
     features,
     gradcheck,
     interfaces,
@@ -34,7 +36,7 @@ from benchmarks.suites import (
 
 SUITES = [
     *(training, features, random, convolution, layers, derived, steps, lbfgs),
-    *(sequences, stateful, scale, precision, cores),
+    *(sequences, stateful, scale, precision, embeddings, compiling, cores),
     *(predict, startup, interfaces, own, auto, busy, memory, large, cluster, gradcheck, tables),
 ]
 AVX2 = {

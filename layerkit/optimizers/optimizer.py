@@ -78,7 +78,7 @@ class Optimizer(Configurable):
         for name, initial in self.slots().items():
             for variable in variables:
                 if name not in self.slots_of(variable):
-                    values = np.full(variable.shape, initial, variable.dtype)
+                    values = np.broadcast_to(np.array(initial, variable.dtype), variable.shape)
                     slot = Parameter(values, f"{variable.name}_{name}", trainable=False)
                     self._slots.setdefault(variable, {})[name] = slot
 
