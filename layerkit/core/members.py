@@ -13,7 +13,7 @@ from layerkit.core.parameter import Parameter
 T = TypeVar("T")
 
 HOLD_NOTHING = frozenset({type(None), bool, int, float, str, bytes, range})
-_BUILT_IN = frozenset({list, tuple, dict, set, frozenset})
+_BUILT_IN = frozenset({list, tuple, frozenset})
 
 
 def members(owner: object, kind: type[T]) -> list[T]:
@@ -32,11 +32,11 @@ def is_plain(value: Any) -> bool:
 def _gather(values: Iterable[Any], kind: type[T], found: list[T], visited: set[int]) -> None:
     for value in tuple(values):  # another thread may be adding to them
         own = type(value)
-        if own in HOLD_NOTHING or (own in _BUILT_IN and not value):
+        if own in HOLD_NOTHING or (own in _BUILT_IN and HOLD_NOTHING.issuperset(map(type, value))):
             continue
         if isinstance(value, kind):
             found.append(value)
-        elif id(value) not in visited:
+        elif own is not Parameter and id(value) not in visited:
             visited.add(id(value))
             _gather(_contents(value), kind, found, visited)
 
@@ -44,6 +44,8 @@ def _gather(values: Iterable[Any], kind: type[T], found: list[T], visited: set[i
 def _contents(value: Any) -> Iterable[Any]:
     if isinstance(value, list | tuple):
         return value
+    if type(value) is dict:
+        return value.values()
     if hasattr(type(value), "__array__"):
         return value.flat if type(value) is np.ndarray and value.dtype == object else ()
     if isinstance(value, Mapping):
