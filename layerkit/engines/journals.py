@@ -49,6 +49,7 @@ def with_journals(
 ) -> tuple[Program, list[Array], Entries]:
     """Return the step with new inputs, which come first, their arrays, and what it notes."""
     inputs, updates, arrays, entries = list[Node](), list[Node](), list[Array](), Entries()
+    after = dict(zip(step.inputs, step.updates, strict=True))
     for node, index in indices.items():
         if (parameter := parameters.get(node)) is None or parameter.array.nbytes < LEAST_BYTES:
             continue
@@ -66,10 +67,21 @@ def with_journals(
             before = gather(StandIn(node), index, 0).node
             updates += [(done + index.size).node, with_rows(rows, places, index)]
             updates.append(with_rows(old, places, before))
+            after[node] = _with_finite_rest(node, after[node])
         inputs, arrays = [*inputs, count, rows, old], [*arrays, *own]
         entries[parameter] = journal, index.size
     return (
-        Program((*inputs, *step.inputs), (*updates, *step.updates), step.results),
+        Program((*inputs, *step.inputs), (*updates, *after.values()), step.results),
         arrays,
         entries,
     )
+
+
+def _with_finite_rest(old: Node, new: Node) -> Node:
+    """Momentum and decay also move the rows that nobody notes, so those must never need undoing."""
+    rest, *rows = new.args
+    if rest is old:
+        return new
+    moved: Any = StandIn(rest)
+    kept: Any = np.where(np.isfinite(moved), moved, StandIn(old))
+    return new.with_args([kept.node, *rows])

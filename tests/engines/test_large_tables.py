@@ -123,3 +123,15 @@ def test_divergence_is_undone(name):
         assert np.isfinite(new).all()
         part = rows if new.shape[:1] == (ROWS,) else ...  # under Adam, the other rows coast on
         np.testing.assert_equal(new[part], old[part])
+
+
+@pytest.mark.parametrize(
+    "make", [optimizers.Adam, optimizers.AdamW, lambda: optimizers.SGD(weight_decay=0.01)]
+)
+def test_divergence_leaves_the_other_rows_finite(make):
+    model, (x, y) = build(make()), data()
+    model.fit(x, y, verbose=0)
+    model.optimizer.learning_rate = 3e38
+    with pytest.raises(lk.DivergenceError):
+        model.fit((x + 1) % ROWS, y, verbose=0)
+    assert all(np.isfinite(each).all() for each in state(model))
