@@ -114,6 +114,25 @@ def test_checks_and_exports_do_not_round(mixed, tmp_path):
     np.testing.assert_allclose(found, x @ model.get_weights()[0], atol=1e-6)
 
 
+@pytest.mark.parametrize("dtypes", [("float32", "mixed_bfloat16"), ("mixed_bfloat16", "float32")])
+def test_a_dtype_holds_for_the_parts_of_a_layer(dtypes):
+    inner, outer = dtypes
+
+    class Building(layers.Layer):
+        def build(self, shape):
+            self.layer = layers.GRU(3, dtype=inner)
+
+        def call(self, x):
+            return self.layer(x)
+
+    wrapper = layers.Bidirectional(layers.LSTM(3, dtype=inner), dtype=outer)
+    model = lk.Sequential([lk.Input((2, 4)), layers.LSTM(3, dtype=inner)], dtype=outer)
+    building = Building(dtype=outer)
+    building(np.ones((1, 2, 4)))
+    for layer in wrapper.forward_layer, model.layers[0], building.layer:
+        assert {part.dtype_policy for part in layer.family()} == {inner}
+
+
 def test_other_policies_are_refused():
     with pytest.raises(ValueError, match="mixed_bfloat16"):
         lk.mixed_precision.set_global_policy("mixed_float16")

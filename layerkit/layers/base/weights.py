@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -73,9 +73,12 @@ class Weighted(Configurable):
             self._adopt_parts(())
             self._share_policy(self.family() if self._dtype and not is_recording() else ())
 
-    def _share_policy(self, layers: Iterable[Weighted]) -> None:
+    def _share_policy(self, layers: Sequence[Weighted], earlier: Collection[Weighted] = ()) -> None:
+        """A layer that has a dtype or was there earlier keeps its policy, and so do its parts."""
+        settled = (x for x in layers if x is not self and (x._dtype or x in earlier))
+        kept = {part for layer in settled for part in layer.family()}
         for layer in layers:
-            if layer._dtype is None and layer._is_mixed != self._is_mixed:
+            if layer not in kept and layer._is_mixed != self._is_mixed:
                 if layer._has_run:
                     raise ValueError(
                         f"'{layer.name}' has already run in {layer.dtype_policy}, so it cannot "
@@ -280,7 +283,7 @@ def _adopting(build: Callable[..., None]) -> Callable[..., None]:
         earlier = set(() if is_usual else self.family())  # some may have been unfrozen
         build(self, *args, **options)
         self._adopt_parts(earlier)
-        self._share_policy(() if is_usual else set(self.family()) - earlier)
+        self._share_policy(() if is_usual else self.family(), earlier)
 
     return build_and_adopt
 
