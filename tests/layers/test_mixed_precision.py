@@ -103,6 +103,17 @@ def test_a_layer_keeps_the_policy_that_it_was_made_under(mixed, tmp_path):
             np.testing.assert_array_equal(each(x), model(x))
 
 
+@pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16"])
+@pytest.mark.parametrize("dtype", ["float32", "mixed_bfloat16"])
+def test_a_config_keeps_a_dtype_that_was_given(dtype, policy, mixed):
+    lk.mixed_precision.set_global_policy(policy)
+    config = layers.LSTM(3, dtype=dtype).get_config()
+    twin = layers.LSTM.from_config(config)
+    assert config["dtype"] == twin.get_config()["dtype"] == dtype
+    lk.Sequential([lk.Input((2, 4)), twin], dtype=policy)  # which does not overrule it
+    assert {layer.dtype_policy for layer in twin.family()} == {dtype}
+
+
 def test_checks_and_exports_do_not_round(mixed, tmp_path):
     x = RNG.standard_normal((3, 8), np.float32)
     lk.testing.check_gradients(layers.Dense(4, "tanh"), x)

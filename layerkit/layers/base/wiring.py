@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 from layerkit.core import trees
 from layerkit.core.config import Config, snake_case
 from layerkit.core.parameter import Parameter
+from layerkit.core.precision import MIXED
 from layerkit.core.sandbox import is_recording, trusted
 from layerkit.layers.base import calling, mask_table, probing, restoring, wrapping
 from layerkit.layers.base.symbolic import Application, is_tensor, only_or_all, tensors_of
@@ -173,7 +174,8 @@ class Wired(Weighted):
         raise AttributeError(f"'{self.name}' is in no model, and made no tensor that still exists.")
 
     def get_config(self) -> Config:
-        return super().get_config() | {"trainable": self.trainable, "dtype": self._dtype}
+        dtype = self._dtype and self.dtype_policy.name
+        return super().get_config() | {"trainable": self.trainable, "dtype": dtype}
 
     def _current_arguments(self) -> Config:
         return super()._current_arguments() | {"name": self.name}
@@ -188,8 +190,10 @@ class Wired(Weighted):
         )
         layer.name = common.get("name") or layer.name
         layer._trainable = common.get("trainable", True)
-        if common.get("dtype"):
-            layer._convert(float_dtype(common["dtype"]))
+        if dtype := common.get("dtype"):
+            layer._convert("float32" if dtype == MIXED else float_dtype(dtype))
+            layer._take_dtype(dtype)
+            layer._share_policy(layer.family())
         return layer
 
     def __getstate__(self) -> dict[str, Any]:
