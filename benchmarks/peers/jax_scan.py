@@ -131,7 +131,8 @@ class JaxTrainer(Trainer):
         # A convolution can be slower inside a scan than in a step that is called from Python.
         tiles = any(isinstance(s, Pool) and 0 < s.size == s.stride for s in workload.stages)
         poolings = [{}, {"pool_by_reshape": True}] if tiles else [{}]
-        return [{"scan": scan} | pooling for scan in (True, False) for pooling in poolings]
+        scans = (True, False) if workload.flops < 1e9 else (False,)  # a large one takes minutes
+        return [{"scan": scan} | pooling for scan in scans for pooling in poolings]
 
     def __init__(
         self, workload, x, y, gather_first=False, unroll=1, scan=True, pool_by_reshape=False

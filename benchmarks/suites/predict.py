@@ -23,6 +23,7 @@ MOST_ROWS, MOST_MULTIPLICATIONS, MOST_VALUES = 50_000, 2e10, 3e7
 
 def add_arguments(parser):
     random.add_draws(parser, count=20)
+    parser.add_argument("--rows", nargs="*", type=int, default=[1, 100_000], help="for `tabular`")
     parser.add_argument("--families", nargs="*", choices=FAMILIES, default=[*FAMILIES])
 
 
@@ -90,7 +91,7 @@ def run(arguments):
         row(name, f"{rows:,}", ours * 1e6, theirs / ours)
         return theirs / ours
 
-    for rows in 1, 100_000:
+    for rows in arguments.rows:
         compare("tabular", STANDARD["tabular"], rows)
     for family in arguments.families:
         drawn = enumerate(random.draw(FAMILIES[family], arguments), arguments.seed)

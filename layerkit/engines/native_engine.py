@@ -1,7 +1,6 @@
 """The fast engine: run a step's batches inside machine code made from the step itself."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -57,7 +56,7 @@ def code_for(
 
     Returns None if that would take compiling, and `pays` says no.
     """
-    given = _layout(data, unsummed is None)
+    given = layout_of(data, unsummed is None)
     form: Hashable = many_steps, *given
     if form not in recording.codes:
         with LAYER_LOCK, without_collecting():
@@ -131,7 +130,7 @@ def accumulate(
 
     if _is_in_place(data, False):
         # A small table, such as a data frame's columns, is rearranged once and not in each pass.
-        run([array if _is_readable(array) else _rearranged(array) for array in data], order, totals)
+        run([array if _is_readable(array) else rearranged(array) for array in data], order, totals)
         return totals
     chunk = size * max(CHUNK_BYTES // (size * _row_bytes(data)), 1)
     for number in range(passes):
@@ -139,17 +138,17 @@ def accumulate(
             chosen = order[number, first : first + chunk]
             outputs = [total[number:] for total in totals[:count]]
             outputs += [kept[number, first:] for kept in totals[count:]]
-            run([_rearranged(a[chosen]) for a in data], np.arange(len(chosen))[None], outputs)
+            run([rearranged(a[chosen]) for a in data], np.arange(len(chosen))[None], outputs)
     return totals
 
 
 def collect(parts: list[Part], data: Sequence[Array]) -> list[Array]:
     """See `Runner.collect`."""
-    in_place, outputs = _is_in_place(data, True), _outputs(parts, len(data[0]))
+    in_place, outputs = _is_in_place(data, True), outputs_for(parts, len(data[0]))
     if sum(code.executable.cycles * steps for code, steps, _ in parts) <= CALL_CYCLES and (
         in_place or sum(array.nbytes for array in data) <= CHUNK_BYTES
     ):
-        arrays = [a if in_place and _is_readable(a) else _rearranged(a) for a in data]
+        arrays = [a if in_place and _is_readable(a) else rearranged(a) for a in data]
         _run(parts, arrays + outputs)
         return outputs
     for code, steps, first_row in parts:
@@ -160,7 +159,7 @@ def collect(parts: list[Part], data: Sequence[Array]) -> list[Array]:
         for first in range(first_row, end, chunk):
             rows = slice(first, min(first + chunk, end))
             arrays = [
-                a[rows] if in_place and _is_readable(a) else _rearranged(a[rows]) for a in data
+                a[rows] if in_place and _is_readable(a) else rearranged(a[rows]) for a in data
             ]
             arrays += [output[rows] for output in outputs]
             _run([(code, len(arrays[0]) // code.rows, 0)], arrays)
@@ -178,72 +177,7 @@ def collect_or_check(
     raise found
 
 
-def shortcut(
-    parts: list[Part], data: Sequence[Array], holds: Callable[[], bool], may_keep: bool
-) -> Callable[[Sequence[Array]], list[Array] | None]:
-    """Return a `collect` for data of these shapes and dtypes, which gives None unless `holds()`.
-
-    If it `may_keep` memory, then for small data it is aimed once at arrays of its own.
-    """
-    cycles = sum(code.executable.cycles * steps for code, steps, _ in parts)
-    outputs, layout = _outputs(parts, len(data[0])), _layout(data, True)
-    is_small = sum(array.nbytes for array in data) <= SMALL_BYTES and cycles <= CALL_CYCLES
-    if not (may_keep and is_small) or sum(output.nbytes for output in outputs) > CHUNK_BYTES:
-        return lambda new: collect(parts, new) if _layout(new, True) == layout and holds() else None
-    inputs, flag = [_rearranged(array) for array in data], np.zeros((), bool)
-    frame, first, only = _aim(parts, [*inputs, *outputs, flag])[0], inputs[0], outputs[0]
-    call = frame.run if frame.wants_team else partial(frame.executable.run, frame.address)
-    is_raised, is_simple, idle = flag.data, len(inputs) == len(outputs) == 1, [frame]
-
-    def run(data: Sequence[Array]) -> list[Array] | None:
-        # Written for speed: predicting one row spends most of its time here.
-        try:
-            idle.pop()
-        except IndexError:  # another thread is using it, or it has failed
-            return None
-        if not holds():
-            return None
-        if is_simple:
-            first[...] = data[0]
-        else:
-            for own, array in zip(inputs, data, strict=True):
-                own[...] = array
-        call()
-        if is_raised[()]:
-            raise _out_of_range()
-        results = [only.copy()] if is_simple else list(map(np.copy, outputs))
-        idle.append(frame)
-        return results
-
-    return run
-
-
-def usual_form(data: Sequence[Array]) -> Hashable:
-    """The key of the code that sums one step on arrays in C order."""
-    return False, *_layout(list(map(_rearranged, data)), False)
-
-
-def aimed(code: Code, data: Sequence[Array]) -> tuple[list[Array], list[Array], Callable[[], None]]:
-    """Return arrays for a batch and for its sums, and a function that runs the step on them."""
-    inputs, flag = [_rearranged(array) for array in data], np.zeros((), bool)
-    sizes = [node.size for node in code.results]
-    block = np.zeros(sum(sizes))
-    parts = np.split(block, np.cumsum(sizes)[:-1])
-    totals = [part.reshape(1, *node.shape) for part, node in zip(parts, code.results, strict=True)]
-    order, is_raised = np.arange(code.rows), flag.data
-    frame = _aim([(code, 1, 0)], [*inputs, *totals, flag, order], 1, code.rows)[0]
-    call = frame.run if frame.wants_team else partial(frame.executable.run, frame.address)
-
-    def run(_kept_alive: object = (frame, order)) -> None:
-        block.fill(0)
-        call()
-        if is_raised[()]:
-            raise _out_of_range()
-
-    return inputs, totals, run
-
-
-def _outputs(parts: list[Part], rows: int) -> list[Array]:
+def outputs_for(parts: list[Part], rows: int) -> list[Array]:
     results = parts[0][0].results
     for code, _, _ in parts:
         if [node.shape for node in code.results] != [(code.rows, *n.shape[1:]) for n in results]:
@@ -251,7 +185,7 @@ def _outputs(parts: list[Part], rows: int) -> list[Array]:
     return [np.empty((rows, *node.shape[1:]), node.dtype) for node in results]
 
 
-def _aim(parts: list[Part], arrays: list[Array], passes: int = 1, rows: int = 0) -> list[Frame]:
+def aim(parts: list[Part], arrays: list[Array], passes: int = 1, rows: int = 0) -> list[Frame]:
     frames: list[Frame] = []
     addresses = [array.ctypes.data for array in arrays]
     for code, steps, first_row in reversed(parts):
@@ -267,19 +201,19 @@ def _aim(parts: list[Part], arrays: list[Array], passes: int = 1, rows: int = 0)
 
 def _run(parts: list[Part], arrays: list[Array], order: Array | None = None) -> None:
     arrays.append(flag := np.zeros((), bool))
-    frames = _aim(parts, arrays) if order is None else _aim(parts, [*arrays, order], *order.shape)
+    frames = aim(parts, arrays) if order is None else aim(parts, [*arrays, order], *order.shape)
     frames[0].run()
     for (code, _, _), frame in zip(parts, frames, strict=True):
         code.idle_frames.append(frame)
     if flag:
-        raise _out_of_range()
+        raise out_of_range()
 
 
-def _out_of_range() -> IndexError:
+def out_of_range() -> IndexError:
     return IndexError("A layer used an index that is out of range. engine='numpy' shows which.")
 
 
-def _layout(data: Sequence[Array], collects: bool) -> list[tuple[int, ...]]:
+def layout_of(data: Sequence[Array], collects: bool) -> list[tuple[int, ...]]:
     """Return the strides of each array that is read in place, and none for the others."""
     in_place = _is_in_place(data, collects)
     return [array.strides if in_place and _is_readable(array) else () for array in data]
@@ -312,7 +246,7 @@ def _row_bytes(data: Sequence[Array]) -> int:
     return sum(array[:1].size * _readable_dtype(array.dtype).itemsize for array in data)
 
 
-def _rearranged(array: Array) -> Array:
+def rearranged(array: Array) -> Array:
     copy = aligned_zeros(array.shape, _readable_dtype(array.dtype))
     copy[...] = array
     return copy

@@ -126,10 +126,12 @@ class Runner:
         return self._on_numpy(numpy_engine.accumulate, data, order, size, start)
 
     def aimed(self, data: Sequence[Array]) -> tuple[Any, ...] | None:
-        """If one batch of these rows has code, return its guards and `native_engine.aimed`."""
+        """If one batch of these rows has code, return its guards and `shortcuts.aimed`."""
+        from layerkit.engines import shortcuts
+
         recording: Any = self.accounts.of(form_of(data), rows := len(data[0])).recordings.get(rows)
-        if code := getattr(recording, "codes", {}).get(self._native.usual_form(data)):
-            return recording.guards.hold, *self._native.aimed(code, data)
+        if code := getattr(recording, "codes", {}).get(shortcuts.usual_form(data)):
+            return recording.guards.hold, *shortcuts.aimed(code, data)
         return None
 
     def collect(
@@ -159,10 +161,12 @@ class Runner:
                 return numpy_engine.collect(step, data, size)
             if not parts:
                 return self._on_numpy(numpy_engine.collect, data, size)
+            from layerkit.engines import shortcuts
+
             if len(self._shortcuts) >= MOST_SHAPES:
                 self._shortcuts.clear()
             may_keep = len(self._shortcuts) < 32 or len(data[0]) <= 8
-            shortcut = self._shortcuts[key] = self._native.shortcut(parts, data, holds, may_keep)
+            shortcut = self._shortcuts[key] = shortcuts.shortcut(parts, data, holds, may_keep)
             results = shortcut(data) or self._native.collect(parts, data)
         self.engine = "native"
         return results

@@ -19,7 +19,7 @@ MOVES = [
     lambda a, b, w: np.concatenate([a, b], axis=1)[:, 1 : 1 + len(w)],
     lambda a, b, w: np.tanh(a.T.reshape(a.shape) + b),
     lambda a, b, w: ops.softmax(a) + 0.5 * b,
-    lambda a, b, w: np.take(w, np.argmax(a, axis=1), axis=0) + 0.5 * b,
+    lambda a, b, w: np.take(w, np.argmax(a + 1e-6 * w[0], axis=1), axis=0) + 0.5 * b,  # no ties
     lambda a, b, w: np.broadcast_to(w[0], a.shape),
     lambda a, b, w: a,
 ]
