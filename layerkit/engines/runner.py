@@ -150,7 +150,7 @@ class Runner:
             rows, account = len(data[0]), self.accounts.of(form_of(data), ANY_ROWS)
             self._pay_in(account, rows % size or size, -(-rows // size), rows, True)
             step = self._padding(data, rows, size, True) if self._lengths.vary else None
-            parts, holds = ([], None) if step else self._collecting(account, data, size)
+            parts, holds = ([], bool) if step else self._collecting(account, data, size)
             if check and parts and all(code.finds_nan for code, _, _ in parts):
                 self.engine = "native"
                 return self._native.collect_or_check(parts, data, check)  # type: ignore[no-any-return]
