@@ -1,6 +1,6 @@
 """Lets steps on a large table be undone without a copy of it: each notes the rows it overwrites."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from layerkit.core.checks import is_finite
 from layerkit.core.parameter import Array, Parameter, aligned_zeros
-from layerkit.program.program import Node, Program
+from layerkit.program.program import Node, Program, rewrite
 from layerkit.program.sparse import with_rows
 from layerkit.program.tracer.lookups import gather
 from layerkit.program.tracer.stand_in import StandIn, recording
@@ -49,7 +49,7 @@ def with_journals(
 ) -> tuple[Program, list[Array], Entries]:
     """Return the step with new inputs, which come first, their arrays, and what it notes."""
     inputs, updates, arrays, entries = list[Node](), list[Node](), list[Array](), Entries()
-    after = dict(zip(step.inputs, step.updates, strict=True))
+    after, rests = dict(zip(step.inputs, step.updates, strict=True)), dict[Node, Node]()
     for node, index in indices.items():
         if (parameter := parameters.get(node)) is None or parameter.array.nbytes < LEAST_BYTES:
             continue
@@ -67,21 +67,22 @@ def with_journals(
             before = gather(StandIn(node), index, 0).node
             updates += [(done + index.size).node, with_rows(rows, places, index)]
             updates.append(with_rows(old, places, before))
-            after[node] = _with_finite_rest(node, after[node])
+        rests[after[node].args[0]] = node
         inputs, arrays = [*inputs, count, rows, old], [*arrays, *own]
         entries[parameter] = journal, index.size
-    return (
-        Program((*inputs, *step.inputs), (*updates, *after.values()), step.results),
-        arrays,
-        entries,
-    )
+    roots = (*updates, *step.updates, *step.results)
+    new, end = tuple(_kept_finite(roots, rests)), len(roots) - len(step.results)
+    return Program((*inputs, *step.inputs), new[:end], new[end:]), arrays, entries
 
 
-def _with_finite_rest(old: Node, new: Node) -> Node:
+def _kept_finite(roots: Sequence[Node], rests: dict[Node, Node]) -> Sequence[Node]:
     """Momentum and decay also move the rows that nobody notes, so those must never need undoing."""
-    rest, *rows = new.args
-    if rest is old:
-        return new
-    moved: Any = StandIn(rest)
-    kept: Any = np.where(np.isfinite(moved), moved, StandIn(old))
-    return new.with_args([kept.node, *rows])
+
+    def rule(old: Node, args: list[Node]) -> Node:
+        moved: Any = StandIn(old.with_args(args) if args else old)
+        if args and old in rests:
+            moved = np.where(np.isfinite(moved), moved, StandIn(rests[old]))
+        return moved.node  # type: ignore[no-any-return]
+
+    with recording():
+        return rewrite(roots, rule) if rests else roots

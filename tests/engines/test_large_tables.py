@@ -96,6 +96,8 @@ def test_adam_holds_no_gradient_or_copy_of_the_table():
     model, (x, y) = build("adam"), data()
     assert [model.explain(x, y).count(f"< {n}") for n in (ROWS, ROWS * 16)] == [0, 1]
     model.fit(x, y, verbose=0)
+    (recording,) = {each.largest for each in model._objective.training.accounts.opened.values()}
+    assert all(code.executable.arena_size(2) < ROWS * 16 for code in recording.codes.values())
     tracemalloc.start()
     model.fit(x, y, verbose=0)
     peak = tracemalloc.get_traced_memory()[1]
