@@ -302,4 +302,4 @@ def test_a_heavy_model_predicts_in_small_blocks(monkeypatch):
     )
     model = lk.Sequential([lk.Input((5,)), layers.Dense(30_000), layers.Dense(1)])
     np.testing.assert_allclose(model.predict(X)[-9:], model(X[-9:]), atol=1e-5)
-    assert sizes == [64]
+    assert sizes == [256]
