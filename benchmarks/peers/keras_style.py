@@ -102,4 +102,7 @@ class KerasTrainer(KerasStyleTrainer):
     forms = tuple({"library": "keras", "steps_per_execution": steps} for steps in (1, 32))
 
     def compile(self):
-        self.fit_one_batch(self.model)
+        # Fewer batches than one execution takes would leave its compiling to the timed calls.
+        size = self.workload.batch_size
+        rows = size * (self.model.steps_per_execution + 1)
+        self.model.fit(self.x[:rows], self.y[:rows], batch_size=size, verbose=0)
