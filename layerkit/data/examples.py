@@ -52,11 +52,10 @@ class ExampleReader:
         self._remember_columns(x, y, len(arrays[0]))
         return arrays
 
-    def check_again(self, arrays: list[Array]) -> set[int]:
-        """Check new values in arrays that `read` has arranged, and return `multi_label`."""
+    def check(self, arrays: list[Array], multi_label: set[int]) -> list[Array]:
+        """Check the values in arranged arrays, and return the rows' class weights, if any."""
         self.inputs.check(arrays[: len(self.inputs.names)])
-        self._check_targets(arrays, multi_label := set[int]())
-        return multi_label
+        return self._check_targets(arrays, multi_label)
 
     def feed(self, x: Any, y: Any, sample_weight: Any, *options: Any) -> ArrayFeed:
         """Return a feed of all the rows. The options are those of `ArrayFeed`, from `size` on."""
@@ -65,12 +64,7 @@ class ExampleReader:
 
     def stream(self, source: Source, *shuffling: Any) -> StreamFeed:
         """Return a feed of batches that are each (x, y) or (x, y, sample_weight)."""
-
-        def check(arrays: list[Array], multi_label: set[int]) -> list[Array]:
-            self.inputs.check(arrays[: len(self.inputs.names)])
-            return self._check_targets(arrays, multi_label)
-
-        return StreamFeed(source, self.arrange_batch, check, *shuffling)
+        return StreamFeed(source, self.arrange_batch, self.check, *shuffling)
 
     def targets(self, arrays: list[Array]) -> list[classes.Target]:
         shapes = [tensor.shape for tensor in self.outputs.tensors]

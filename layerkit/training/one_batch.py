@@ -63,7 +63,7 @@ class OneBatch(Tally):
         """Check the batch, take the step, and return the logs."""
         for own, array in zip(self.views, given, strict=True):
             own[...] = array
-        multi_label = self.reader.check_again(self.arrays)
+        self.reader.check(self.arrays, multi_label := set[int]())
         if self.trains:
             self.copied = None, 0.0
             self.objective.ready_optimizer().train(self, self.batch, None)
